@@ -1,0 +1,25 @@
+"""How every numba kernel of the package is compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a leaf loop that releases the GIL, cached on disk where a folder is writable.
+
+    The cache notices edits to the kernel's own file only, so keep its helpers in that file.
+    """
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # numba found nowhere to write
+        return numba.njit(**_OPTIONS)(function)
