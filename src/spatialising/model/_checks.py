@@ -1,0 +1,74 @@
+"""Checks on the arrays that users hand to `sp.model` and `sp.sim`."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+
+def as_labels(y: ArrayLike, *, many: bool = False) -> NDArray[np.float64]:
+    """Labels as floats ±1: one vector, or with `many` also one row for each sample."""
+    labels = np.asarray(y)
+    if labels.ndim not in ((1, 2) if many else (1,)) or labels.size == 0:
+        expected = "(N,) or (n_samples, N)" if many else "(N,)"
+        raise ValueError(f"y must be non-empty with shape {expected}, not {labels.shape}.")
+    valid = (labels == 1) | (labels == -1)
+    if labels.dtype == bool or not valid.all():
+        found = labels[~valid][:1].tolist() or [True]
+        raise ValueError(
+            f"y must hold only -1 and +1, but it holds {found[0]!r}. "
+            "Recode it, for example with np.where(y == positive_label, 1, -1)."
+        )
+    return labels.astype(np.float64, copy=False)
+
+
+def as_graph(graph: Any, n: int | None = None) -> sparse.csr_array:
+    """A finite, symmetric matrix with a zero diagonal (n × n if given) as canonical float CSR.
+
+    The result may share memory with `graph`, so do not edit it.
+    """
+    matrix = graph if sparse.issparse(graph) else np.asarray(graph)
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(
+            f"graph must be a dense or sparse matrix of real weights, not {type(graph).__name__} "
+            f"of {matrix.dtype}. Pass the adjacency matrix."
+        )
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
+        raise ValueError(f"graph must be a non-empty square matrix, not of shape {matrix.shape}.")
+    if n is not None and matrix.shape[0] != n:
+        raise ValueError(f"graph has {matrix.shape[0]} nodes, but there are {n} labels.")
+    matrix = sparse.csr_array(matrix.astype(np.float64, copy=False))
+    if not (matrix.has_canonical_format and matrix.data.all()):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    if not np.isfinite(matrix.data).all():
+        raise ValueError("graph has NaN or infinite weights.")
+    if matrix.diagonal().any():
+        raise ValueError("graph has self-edges. Set its diagonal to zero.")
+    asymmetry = np.abs((matrix - matrix.T).data).max(initial=0)
+    if asymmetry > 1e-6 * np.abs(matrix.data).max(initial=0):  # allows for float32 rounding
+        raise ValueError("graph must be symmetric. Symmetrise it, as in (graph + graph.T) / 2.")
+    return matrix
+
+
+def as_robustness(value: Any) -> float:
+    """The α of the density power divergence."""
+    return as_number(value, "robustness", 0, 1)
+
+
+def as_number(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> float:
+    """A finite number in [low, high]."""
+    if not (isinstance(value, Real) and np.isfinite(float(value)) and low <= float(value) <= high):
+        bounds = f" in [{low:g}, {high:g}]" if np.isfinite([low, high]).any() else ""
+        raise ValueError(f"{name} must be a finite number{bounds}, not {value!r}.")
+    return float(value)
+
+
+def as_count(value: Any, name: str, low: int = 1) -> int:
+    """An integer of at least `low`."""
+    if not isinstance(value, Integral) or int(value) < low:
+        raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
+    return int(value)

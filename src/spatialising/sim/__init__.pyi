@@ -1,0 +1,9 @@
+from ._contamination import flip as flip
+from ._contamination import force_positive as force_positive
+from ._contamination import scramble as scramble
+from ._design import Design as Design
+from ._design import Score as Score
+from ._design import design as design
+from ._samplers import gibbs as gibbs
+from ._samplers import potts as potts
+from ._tissue import tissue as tissue
