@@ -1,52 +1,90 @@
 """The thread pool of one call.
 
 numba's own ``parallel=True`` kills forked children and aborts under dask's threads, so kernels
-release the GIL and run on ordinary threads instead.
+release the GIL and run on ordinary threads instead. Work is split the same way whatever the
+number of threads, so results do not depend on it.
 """
 
 import os
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from functools import cache
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+
+class _State(threading.local):
+    executor: ThreadPoolExecutor | None = None
+    count = 1
+    abandoned: threading.Event | None = None  # set once the caller has left, as after Ctrl-C
+
+
+_state = _State()
+_blas_limits: list[Any] = []
 
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let `parallel_map` use `n_jobs` threads inside this block; the outermost block decides."""
-    if _pool.get() is not None:
+    if _state.abandoned is not None:
         yield
         return
-    count = _resolve(n_jobs)
-    executor = ThreadPoolExecutor(count)
-    token = _pool.set((executor, count))
+    count, abandoned = _resolve(n_jobs), threading.Event()
+    executor = ThreadPoolExecutor(count, "", setattr, (_state, "abandoned", abandoned))
+    _state.executor, _state.count, _state.abandoned = executor, count, abandoned
+    # BLAS would oversubscribe the pool. Overlapping calls unwind one stack, so that whichever
+    # ends last restores the user's setting.
+    _blas_limits.append(_blas().limit(limits=1))
     try:
         yield
     finally:
-        _pool.reset(token)
+        abandoned.set()
+        vars(_state).clear()
         executor.shutdown(cancel_futures=True)
+        _blas_limits.pop().restore_original_limits()
 
 
 def thread_count() -> int:
     """How many threads `parallel_map` would use here."""
-    pool = _pool.get()
-    return pool[1] if pool else 1
+    return _state.count
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in order, on the pool if there is one. Calls nested inside `function` run serially."""
-    items, pool = list(items), _pool.get()
-    if pool is None or min(pool[1], len(items)) < 2:
+    items = list(items)
+    if _state.abandoned and _state.abandoned.is_set():
+        raise CancelledError
+    if _state.executor is None or min(_state.count, len(items)) < 2:
         return [function(item) for item in items]
-    return list(pool[0].map(function, items))
+    return list(_state.executor.map(function, items))
+
+
+def parallel_stream(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `parallel_map`, for large results: it runs only just ahead of its consumer."""
+    if _state.executor is None or _state.count < 2:
+        yield from map(function, items)
+        return
+    running: deque[Future[R]] = deque()
+    for item in items:
+        running.append(_state.executor.submit(function, item))
+        if len(running) > _state.count:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _resolve(n_jobs: int | None) -> int:

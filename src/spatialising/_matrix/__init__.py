@@ -1,0 +1,7 @@
+"""The only code that knows how X is stored."""
+
+from ._matrix import Matrix
+from ._moments import Moments
+from ._store import ColumnStore
+
+__all__ = ["ColumnStore", "Matrix", "Moments"]

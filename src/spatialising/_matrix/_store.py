@@ -1,0 +1,127 @@
+"""The columns that the solver is working on, held in memory for all its problems to share."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spatialising._compile import kernel
+from spatialising._lanes import LANES
+
+from . import _kernels
+from ._matrix import Matrix
+
+TILE = 1024  # rows whose lanes fit the first-level cache
+
+
+class ColumnStore:
+    """A CSC matrix that only grows. Its columns are known by the numbers that `add` gives them.
+
+    Each has a `mean` and a `scale`. Column 0 is all ones. Add nothing while a product runs.
+    """
+
+    def __init__(self, matrix: Matrix, dtype: Any = np.float32) -> None:
+        self.matrix = matrix
+        self.n_rows = matrix.shape[0]
+        self.number = np.full(matrix.shape[1], -1)  # of each column of X, once fetched
+        self.mean, self.scale, self.sd = np.empty((3, 0))
+        self.n_entries = np.empty(0, np.int64)
+        self._edges = np.append(np.arange(0, self.n_rows, TILE), self.n_rows).astype(np.int32)
+        self._bounds = np.empty((0, len(self._edges)), np.uint64)
+        self._indices = np.empty(0, np.uint32)
+        self._values = np.empty(0, np.promote_types(dtype, matrix.dtype))
+        self.add(np.ones((self.n_rows, 1)))
+        self.mean[0] = 0  # the intercept does the centring
+
+    def fetch(self, columns: np.ndarray) -> None:
+        """Bring in any of these columns of X that are missing, in one pass."""
+        missing = np.unique(columns[self.number[columns] < 0])
+        if len(missing):
+            moments = self.matrix.moments
+            summary = moments.mean[missing], moments.weight[missing], moments.sd[missing]
+            self.number[missing] = self._append(self.matrix.read(missing), *summary)
+
+    def add(self, columns: Any) -> np.ndarray:
+        """Store further columns, dense or sparse, and return their numbers."""
+        if not sparse.issparse(columns):
+            n, count = columns.shape
+            rows, pointers = np.tile(np.arange(n, dtype=np.int32), count), n * np.arange(count + 1)
+            stored = sparse.csc_array((columns.T.ravel(), rows, pointers), shape=(n, count))
+            return self._append(stored, columns.mean(axis=0), *[columns.std(axis=0)] * 2)
+        stored = sparse.csc_array(columns, dtype=np.float64, copy=True)
+        stored.sum_duplicates()
+        mean = stored.mean(axis=0)
+        sd = np.sqrt(np.maximum(stored.power(2).mean(axis=0) - mean**2, 0))
+        return self._append(stored, mean, sd, sd)
+
+    def spans(self, count: int) -> list[slice]:
+        """About `count` stretches of whole tiles that cover the rows."""
+        size = TILE * -(-(len(self._edges) - 1) // count)
+        return [slice(a, min(a + size, self.n_rows)) for a in range(0, self.n_rows, size)]
+
+    def cover(self, rows: slice) -> slice:
+        """The whole tiles that hold `rows`."""
+        return slice(rows.start // TILE * TILE, min(-(-rows.stop // TILE) * TILE, self.n_rows))
+
+    def dot(self, columns: np.ndarray, span: slice, coef: np.ndarray, out: np.ndarray) -> None:
+        """Add ``store[span, columns] @ coef`` to `out`, in lanes."""
+        _kernels.scatter(LANES)(*self._runs(columns, span), span.start, coef, out)
+
+    def transpose_dot(
+        self, columns: np.ndarray, span: slice, right: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Add ``store[span, columns].T @ right`` to `out`, in lanes."""
+        _kernels.gather(LANES)(*self._runs(columns, span), span.start, right, out)
+
+    def dense(
+        self, columns: np.ndarray, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray
+    ) -> np.ndarray:
+        """``((store[rows, columns] − mean) / scale).T`` in single precision, for sorted `rows`."""
+        span = self.cover(slice(rows[0], rows[-1] + 1))
+        place = np.full(span.stop - span.start, len(rows), np.uint32)
+        place[rows - span.start] = np.arange(len(rows))
+        out = np.empty((len(columns), len(rows) + 1), np.float32)  # the last takes the unwanted
+        _densify(*self._runs(columns, span), span.start, place, mean, 1 / scale, out)
+        return out[:, :-1]
+
+    def _runs(self, columns: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
+        tiles = slice(span.start // TILE, -(-span.stop // TILE) + 1)
+        return np.ascontiguousarray(self._bounds[:, tiles]), columns, self._indices, self._values
+
+    def _append(
+        self, columns: sparse.csc_array, mean: np.ndarray, scale: np.ndarray, sd: np.ndarray
+    ) -> np.ndarray:
+        used, pointers = len(self._values), columns.indptr.astype(np.int64)
+        for held, new in (self._indices, columns.indices), (self._values, columns.data):
+            held.resize(used + len(new), refcheck=False)  # in place: no second copy
+            held[used:] = new
+        bounds = np.empty((len(mean), len(self._edges)), np.uint64)
+        for j, run in enumerate(bounds):
+            rows = columns.indices[pointers[j] : pointers[j + 1]]
+            run[:] = rows.searchsorted(self._edges) + (used + pointers[j])
+        self._bounds = np.vstack([self._bounds, bounds])
+        self.n_entries = np.append(self.n_entries, np.diff(pointers))
+        self.mean = np.append(self.mean, mean)
+        self.scale = np.append(self.scale, np.where(scale > 0, scale, 1))
+        self.sd = np.append(self.sd, np.where(scale > 0, sd, 1))
+        return np.arange(len(self.mean) - len(mean), len(self.mean))
+
+
+@kernel
+def _densify(
+    bounds: np.ndarray,
+    picks: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    offset: int,
+    place: np.ndarray,
+    mean: np.ndarray,
+    factor: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for j in range(len(picks)):
+        centre, times = mean[j], factor[j]
+        for i in range(out.shape[1]):
+            out[j, i] = -centre * times
+        for k in range(bounds[picks[j], 0], bounds[picks[j], -1]):
+            out[j, place[indices[k] - np.uint64(offset)]] = (values[k] - centre) * times
