@@ -1,0 +1,171 @@
+"""Leiden clustering on a few genes, and how its clusters compare with known groups.
+
+With few genes a plain nearest-neighbour graph fails. Identical cells pick arbitrary neighbours
+among themselves, and in one or two dimensions the graph is a chain, as easily cut through a dense
+cloud as across the gap beside it. So cells with nearly the same expression become one node that
+weighs as much as they do, and edges fade with distance. With many genes few cells merge, and the
+graph is the usual one.
+"""
+
+import random
+from dataclasses import dataclass
+from threading import Lock
+
+import igraph
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.neighbors import NearestNeighbors
+
+N_NEIGHBORS = 15  # scanpy's default, counting the node itself
+# Cells merge on a grid with this step, in units of their root mean square distance from their
+# centre. The 15 nearest boxes reach seven steps along a line and two in a plane: about as far.
+GRID_STEP_LINE, GRID_STEP = 0.1, 0.3
+MAX_NODES = 10_000  # keeps the exact neighbour search linear in the number of cells
+RESOLUTION_RANGE = (1e-4, 1e4)
+MIN_CORRELATION = 0.25  # between being in a cluster and being in the group that it matches
+
+_igraph_rng = Lock()  # igraph has one generator for the whole process
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Each cell's cluster, numbered by falling size, and the resolution that gave them."""
+
+    codes: NDArray[np.intp]
+    resolution: float
+
+
+def cluster(
+    X: NDArray[np.floating],
+    *,
+    n_clusters: int | None = None,
+    resolution: float | None = None,
+    rng: np.random.Generator,
+) -> Clustering:
+    """Cluster the rows of `X` at `resolution`, or else into `n_clusters`.
+
+    There are fewer than `n_clusters` only if the rows take too few distinct values.
+    """
+    nodes = _merge_similar_cells(X, rng)
+    centres, sizes = _centres(X, nodes), np.bincount(nodes)
+    leiden = _Leiden(_affinities(centres, sizes), seed=int(rng.integers(2**32)))
+    if resolution is not None:
+        codes = leiden(resolution)[nodes]
+    elif n_clusters is not None:
+        node_codes, resolution = _search(leiden, min(n_clusters, len(sizes)))
+        codes = _merge_closest(X, node_codes[nodes], n_clusters)
+    else:
+        raise ValueError("Give n_clusters or resolution.")
+    by_size = np.argsort(-np.bincount(codes), kind="stable")
+    return Clustering(np.argsort(by_size)[codes], float(resolution))
+
+
+def match_groups(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> dict[int, int]:
+    """Pair clusters with groups one to one, leaving out clusters that resemble none."""
+    joint = sparse.coo_array((np.ones(len(clusters)), (clusters, groups))).toarray() / len(groups)
+    p, q = joint.sum(axis=1), joint.sum(axis=0)
+    variances = np.outer(p * (1 - p), q * (1 - q))
+    correlation = (joint - np.outer(p, q)) / np.sqrt(np.maximum(variances, 1e-24))
+    correlation[correlation < MIN_CORRELATION] = 0
+    pairs = zip(*linear_sum_assignment(correlation, maximize=True), strict=True)
+    return {int(i): int(j) for i, j in pairs if correlation[i, j] > 0}
+
+
+def _merge_similar_cells(X: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np.intp]:
+    """Each cell's node. Nodes are numbered by expression, so the order of rows does not matter."""
+    spread = np.sqrt(sum(gene.var(dtype=float) for gene in X.T)) or 1.0
+    step = spread * (GRID_STEP_LINE if X.shape[1] == 1 else GRID_STEP)
+    # Sorting by one hash of each cell's grid box is far quicker than sorting whole rows.
+    hashes = np.zeros(len(X), dtype=np.int64)
+    for gene, multiplier in zip(X.T, rng.integers(2**63, size=X.shape[1]), strict=True):
+        hashes += np.rint((gene - gene.min()) / step).astype(np.int64) * multiplier
+    nodes = np.unique(hashes, return_inverse=True)[1]
+    sizes = np.bincount(nodes)
+    if len(sizes) <= MAX_NODES:
+        return nodes
+    centres = _centres(X, nodes)
+    landmarks = rng.choice(len(sizes), MAX_NODES, replace=False, p=sizes / len(X))
+    nearest = pairwise_distances_argmin(centres, centres[landmarks])
+    return np.unique(nearest, return_inverse=True)[1][nodes]
+
+
+def _centres(X: NDArray[np.floating], codes: NDArray[np.intp]) -> NDArray[np.float64]:
+    sizes = np.bincount(codes)
+    return np.column_stack([np.bincount(codes, gene) / sizes for gene in X.T])
+
+
+def _affinities(centres: NDArray[np.float64], sizes: NDArray[np.intp]) -> sparse.csr_array:
+    """Let every cell share one unit of weight among the cells of its nearest nodes."""
+    n, k = len(centres), min(N_NEIGHBORS, len(centres))
+    distances, neighbors = NearestNeighbors(n_neighbors=k).fit(centres).kneighbors(centres)
+    reach = np.maximum(distances[:, -1:], np.finfo(float).tiny)
+    shares = np.exp(-2 * (distances / reach) ** 2) * sizes[neighbors]
+    shares *= (sizes / shares.sum(axis=1))[:, None]
+    directed = sparse.csr_array((shares.ravel(), neighbors.ravel(), np.arange(n + 1) * k), (n, n))
+    return directed + directed.T
+
+
+class _Leiden:
+    """Maximise modularity on one graph, at any resolution."""
+
+    def __init__(self, affinities: sparse.csr_array, seed: int) -> None:
+        edges = sparse.triu(affinities, k=1)
+        self.graph = igraph.Graph(affinities.shape[0], zip(*edges.coords, strict=True))
+        self.weights = edges.data.tolist()
+        self.degrees = affinities.sum(axis=1)  # includes the weight that stays inside a node
+        self.seed = seed
+
+    def __call__(self, resolution: float) -> NDArray[np.intp]:
+        with _igraph_rng:
+            igraph.set_random_number_generator(random.Random(self.seed))
+            try:
+                # The constant Potts model with degrees for node weights is modularity.
+                found = self.graph.community_leiden(
+                    "CPM",
+                    weights=self.weights,
+                    node_weights=self.degrees.tolist(),
+                    resolution=resolution / self.degrees.sum(),
+                    n_iterations=2,
+                )
+            finally:
+                igraph.set_random_number_generator(random)
+        return np.array(found.membership, dtype=np.intp)
+
+
+def _search(leiden: _Leiden, n_clusters: int) -> tuple[NDArray[np.intp], float]:
+    """Bisect for `n_clusters`; if no resolution gives that many, return the next finer result."""
+    low, high = RESOLUTION_RANGE
+    resolution, finer = min(0.02 * n_clusters**1.5, high / 4), None
+    while high > 1.05 * low:
+        codes = leiden(resolution)
+        found = codes.max() + 1
+        if found == n_clusters:
+            return codes, resolution
+        if found > n_clusters:
+            high, finer = resolution, (codes, resolution)
+        else:
+            low = resolution
+        # The answer is usually near the first guess, so walk there instead of leaping.
+        resolution = float(np.clip(np.sqrt(low * high), resolution / 3, resolution * 3))
+    return finer or (codes, low)
+
+
+def _merge_closest(
+    X: NDArray[np.floating], codes: NDArray[np.intp], n_clusters: int
+) -> NDArray[np.intp]:
+    """Join clusters by Ward's rule: no resolution joins the separate pieces of a graph."""
+    centres, sizes = _centres(X, codes), np.bincount(codes).astype(float)
+    merged = np.arange(len(sizes))
+    while len(sizes) > n_clusters:
+        cost = squareform(pdist(centres, "sqeuclidean")) / np.add.outer(1 / sizes, 1 / sizes)
+        np.fill_diagonal(cost, np.inf)
+        kept, gone = sorted(np.unravel_index(cost.argmin(), cost.shape))
+        centres[kept] = np.average(centres[[kept, gone]], axis=0, weights=sizes[[kept, gone]])
+        sizes[kept] += sizes[gone]
+        centres, sizes = np.delete(centres, gone, axis=0), np.delete(sizes, gone)
+        merged = np.where(merged == gone, kept, merged - (merged > gone))
+    return merged[codes]
