@@ -13,6 +13,11 @@ _CHAINS_PER_BLOCK = 128
 _WORK_PER_CALL = 10**9
 
 
+def random_spins(shape: tuple[int, int], rng: np.random.Generator) -> NDArray[np.int8]:
+    """Independent labels ±1 to start chains from."""
+    return 2 * rng.integers(2, size=shape, dtype=np.int8) - 1
+
+
 def run_ising_chains(
     graph: sparse.csr_array,
     beta: float,
@@ -44,15 +49,15 @@ def sweep_potts(
     field: NDArray[np.float64],
     codes: NDArray[np.intp],
     rng: np.random.Generator,
-    conditionals: NDArray[np.float64],
-) -> None:
-    """Redraw every entry of `codes` once, in place; `field` is nodes × classes.
+) -> NDArray[np.float64]:
+    """Redraw every entry of `codes` (chains × nodes) once, in place; `field` is nodes × classes.
 
-    The probabilities that each node was drawn from are left in `conditionals`. Their average
-    over sweeps estimates the marginals with less noise than the draws do.
+    Returns the probabilities that the last chain's nodes were drawn from. Their average over
+    sweeps estimates the marginals with less noise than the draws do.
     """
-    uniforms = rng.random(len(codes))
+    uniforms, conditionals = rng.random(codes.shape), np.empty(field.shape)
     _potts_sweep(*_unsigned(graph), graph.data, beta, field, codes, uniforms, conditionals)
+    return conditionals
 
 
 def _unsigned(graph: sparse.csr_array) -> tuple[NDArray, NDArray]:
@@ -118,22 +123,23 @@ def _potts_sweep(
     conditionals: NDArray,
 ) -> None:
     n_nodes, n_classes = field.shape
-    for node in range(n_nodes):
-        row = conditionals[node]
-        for c in range(n_classes):
-            row[c] = field[node, c]
-        for edge in range(indptr[node], indptr[node + 1]):
-            row[codes[indices[edge]]] += beta * weights[edge]
-        largest = row[0]
-        for c in range(n_classes):
-            largest = max(largest, row[c])
-        total = 0.0
-        for c in range(n_classes):
-            row[c] = np.exp(2 * (row[c] - largest))
-            total += row[c]
-        drawn, cumulative = 0, 0.0
-        for c in range(n_classes):
-            row[c] /= total
-            cumulative += row[c]
-            drawn += cumulative <= uniforms[node]
-        codes[node] = min(drawn, n_classes - 1)
+    for chain in range(len(codes)):
+        for node in range(n_nodes):
+            row = conditionals[node]
+            for c in range(n_classes):
+                row[c] = field[node, c]
+            for edge in range(indptr[node], indptr[node + 1]):
+                row[codes[chain, indices[edge]]] += beta * weights[edge]
+            largest = row[0]
+            for c in range(n_classes):
+                largest = max(largest, row[c])
+            total = 0.0
+            for c in range(n_classes):
+                row[c] = np.exp(2 * (row[c] - largest))
+                total += row[c]
+            drawn, cumulative = 0, 0.0
+            for c in range(n_classes):
+                row[c] /= total
+                cumulative += row[c]
+                drawn += cumulative <= uniforms[chain, node]
+            codes[chain, node] = min(drawn, n_classes - 1)

@@ -4,6 +4,14 @@ from ._contamination import scramble as scramble
 from ._design import Design as Design
 from ._design import Score as Score
 from ._design import design as design
+from ._graphs import beta_model as beta_model
+from ._graphs import erdos_renyi as erdos_renyi
+from ._graphs import hopfield as hopfield
+from ._graphs import lattice as lattice
+from ._graphs import preferential_attachment as preferential_attachment
+from ._graphs import regular as regular
+from ._graphs import sherrington_kirkpatrick as sherrington_kirkpatrick
+from ._graphs import stochastic_block as stochastic_block
 from ._samplers import gibbs as gibbs
 from ._samplers import potts as potts
 from ._tissue import tissue as tissue

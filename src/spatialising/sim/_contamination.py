@@ -46,10 +46,13 @@ def scramble(labels: ArrayLike, fraction: float, *, rng: Seed = 0) -> NDArray:
     >>> int((sp.sim.scramble(labels, 0.2) != labels).sum())
     6
     """
-    classes, codes = np.unique(labels, return_inverse=True)
-    if len(classes) < 2 or (classes != classes).any():
+    import pandas as pd
+
+    labels = np.asarray(labels)
+    codes, classes = pd.factorize(labels.ravel(), sort=True)
+    if len(classes) < 2 or (codes < 0).any():
         raise ValueError("labels must hold at least two different values, and no missing ones.")
-    rng = _generator(rng)
+    codes, rng = codes.reshape(labels.shape), _generator(rng)
     chosen = _choose(codes.shape, fraction, rng)
     codes[chosen] += rng.integers(1, len(classes), chosen.sum())
     return classes[codes % len(classes)]

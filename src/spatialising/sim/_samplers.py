@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from spatialising._threads import parallel_map, threads
 from spatialising.model._checks import as_count, as_graph, as_labels, as_number
-from spatialising.model._gibbs import run_ising_chains, sweep_potts
+from spatialising.model._gibbs import random_spins, run_ising_chains, sweep_potts
 
 Seed = int | np.random.Generator | None
+
+_DRAWS_PER_BLOCK = 2**15
 
 
 def gibbs(
@@ -61,7 +63,7 @@ def gibbs(
     field = _finite(_spread(0.0 if field is None else field, shape[1:], "field"))
     rng = np.random.default_rng(rng)
     if initial is None:
-        spins = 2 * rng.integers(2, size=shape, dtype=np.int8) - 1
+        spins = random_spins(shape, rng)
     else:
         spins = _spread(as_labels(initial, many=True), shape, "initial").astype(np.int8)
     with threads(n_jobs):
@@ -119,14 +121,12 @@ def potts(
     elif not np.isin(initial, np.arange(n_classes)).all():
         raise ValueError(f"initial must hold classes from 0 to {n_classes - 1}.")
     codes = _spread(initial, shape, "initial").astype(np.intp, order="C")
-
-    def run(chain: tuple[NDArray[np.intp], int]) -> None:
-        state, stream, scratch = chain[0], np.random.default_rng(chain[1]), np.empty(fields.shape)
-        for _ in range(n_sweeps):
-            sweep_potts(graph, beta, fields, state, stream, scratch)
-
+    blocks = np.array_split(codes, min(len(codes), 1 + codes.size // _DRAWS_PER_BLOCK))
+    streams = map(np.random.default_rng, rng.integers(2**63, size=len(blocks)))
+    chains = list(zip(blocks, streams, strict=True))
     with threads(n_jobs):
-        parallel_map(run, zip(codes, rng.integers(2**63, size=len(codes)), strict=True))
+        for _ in range(n_sweeps):
+            parallel_map(lambda chain: sweep_potts(graph, beta, fields, *chain), chains)
     return codes
 
 

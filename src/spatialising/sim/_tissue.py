@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from spatialising.model._checks import as_count, as_number
+from spatialising.model._graph import knn_graph, scale_graph
 
 from ._contamination import scramble
 from ._samplers import Seed, potts
@@ -155,10 +156,7 @@ def _domains(unit: NDArray, n_domains: int, beta: float, rng: np.random.Generato
     steps = np.outer(np.arange(n_domains), [0.7548776662, 0.5698402910])
     centres = (rng.random(2) + steps) % 1
     regions = KDTree(centres).query(unit + 0.04 * _smooth_fields(unit, 2, rng))[1]
-    nearest = KDTree(unit).query(unit, 7)[1][:, 1:].ravel()
-    graph = sparse.csr_array((np.ones(len(nearest)), nearest, 6 * np.arange(len(unit) + 1)))
-    graph = graph.maximum(graph.T)
-    graph = graph * (len(unit) / graph.sum())
+    graph = scale_graph(knn_graph(unit, 6))
     return potts(graph, beta, n_classes=n_domains, n_sweeps=20, initial=regions, rng=rng)[0]
 
 

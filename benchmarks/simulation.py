@@ -1,0 +1,98 @@
+"""Time the samplers and leave-one-out, and measure the memory of the sparse ensembles.
+
+python benchmarks/simulation.py [DATA_FOLDER]
+"""
+
+import argparse
+import resource
+import sys
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from papers.github import read_github
+
+import spatialising as sp
+
+ENSEMBLES = {
+    "lattice": lambda n: sp.sim.lattice((n // 1000, 1000)),
+    "regular": lambda n: sp.sim.regular(n, 5),
+    "Erdős–Rényi": lambda n: sp.sim.erdos_renyi(n, 5 / n),
+    "block": lambda n: sp.sim.stochastic_block([n // 2] * 2, np.array([[8, 2], [2, 8]]) / n),
+    "β-model": lambda n: sp.sim.beta_model(np.linspace(-1, 1, n) + np.log(4 / n) / 2),
+    "attachment": lambda n: sp.sim.preferential_attachment(n, 2),
+}
+
+
+def seconds(function):
+    """The best of three, which leaves compilation out."""
+    return min(timeit.repeat(function, number=1, repeat=3))
+
+
+def numpy_yardstick():
+    """Draw and exponentiate 2e8 uniforms, in a buffer that stays in cache."""
+    rng, buffer = np.random.default_rng(0), np.empty(100_000)
+    for _ in range(2000):
+        np.exp(rng.random(out=buffer), out=buffer)
+
+
+def samplers():
+    print(f"NumPy, 2e8 uniforms drawn and exponentiated: {seconds(numpy_yardstick):.2f} s")
+    for n, n_samples, n_jobs in [
+        (2000, 1000, 1),
+        (2000, 1000, 2),
+        (20_000, 1000, 2),
+        (10**6, 1, 1),
+    ]:
+        graph = sp.sim.erdos_renyi(n, 5 / n)
+        run = partial(sp.sim.gibbs, graph, 0.8, n_samples=n_samples, n_sweeps=100, n_jobs=n_jobs)
+        print(f"gibbs, 100 sweeps, {n=}, {n_samples=}, {n_jobs=}: {seconds(run):.2f} s")
+
+
+def build(name, n):
+    """Edges, seconds and growth of peak memory in bytes; run it in a fresh process."""
+    ENSEMBLES[name](2000)
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    edges = ENSEMBLES[name](n).nnz // 2
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return edges, time.perf_counter() - start, growth * (1 if sys.platform == "darwin" else 1024)
+
+
+def ensembles():
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for name in ENSEMBLES:
+            for n in (10**5, 10**6):
+                edges, took, peak = pool.submit(build, name, n).result()
+                print(
+                    f"{name}, {n=}: {edges} edges, {took:.1f} s, {peak / edges:.0f} bytes an edge"
+                )
+
+
+def leave_one_out(folder):
+    y, graph = read_github(folder)
+    by_degree = np.argsort(-np.diff(graph.indptr))
+    checked = np.r_[by_degree[:100], by_degree[100::376]]
+    for alpha in (0, 0.5, 1):
+        fit = partial(sp.model.estimate_beta, robustness=alpha)
+        leave = partial(sp.model.leave_one_out, y, graph, robustness=alpha)
+        single, whole = seconds(partial(fit, y, graph)), seconds(leave)
+        rests = (np.delete(np.arange(len(y)), node) for node in checked)
+        exact = [fit(y[rest], graph[rest][:, rest]).beta for rest in rests]
+        print(
+            f"GitHub, α={alpha}: leave-one-out {whole:.2f} s = {whole / single:.0f} fits; "
+            f"within {np.abs(leave().beta[checked] - exact).max():.0e} of refits "
+            f"for the 100 largest hubs and {len(checked) - 100} other nodes"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="folder with the GitHub network")
+    folder = parser.parse_args().data
+    ensembles()  # first, because a child process inherits its parent's peak memory
+    samplers()
+    if folder:
+        leave_one_out(folder)
