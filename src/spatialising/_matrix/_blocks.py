@@ -95,7 +95,7 @@ class SparseBlock:
         return block if within is None else block._packed(within)
 
     def power_sums(self) -> PowerSums:
-        if _kernels.has_repeats(*self._runs[:3], np.full(self.run_length, -1)):
+        if _kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1)):
             canonical = self.to_scipy().copy()
             canonical.sum_duplicates()
             return as_block(canonical).power_sums()
@@ -112,9 +112,8 @@ class SparseBlock:
         """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""
         product = aligned_zeros((len(right), self.shape[1], PASS_WIDTH), right.dtype)
         multiply = (_kernels.scatter if self.by_rows else _kernels.gather)(PASS_WIDTH)
-        runs = self._runs
         for dense, out in zip(right, product, strict=True):
-            multiply(*runs, 0, dense, out)
+            multiply(*self._runs, 0, dense, out)
         return product
 
     def to_scipy(self) -> sparse.csr_array | sparse.csc_array:
@@ -128,7 +127,7 @@ class SparseBlock:
 
     @property
     def _runs(self) -> tuple[np.ndarray, ...]:
-        return self.bounds, np.arange(len(self.bounds)), self.indices, self.values
+        return self.bounds, self.indices, self.values
 
     def _packed(self, within: np.ndarray) -> "SparseBlock":
         """A copy that holds only the places `within` each run."""

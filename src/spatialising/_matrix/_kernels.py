@@ -2,7 +2,7 @@
 
 A *run* is a row of a CSR matrix or a column of a CSC one. Run r holds the entries from
 ``bounds[r, 0]`` to ``bounds[r, -1]``, and any further bounds cut it into tiles that fit the cache.
-`picks` says which runs take part. Indices are unsigned, which spares a test for wrap-around.
+Indices are unsigned, which spares a test for wrap-around.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,10 @@ from spatialising._lanes import largest, load, store, zeros
 
 @cache
 def scatter(width: int) -> Callable[..., None]:
-    """The kernel for ``out[index − offset] += value · dense[pick]``, on rows of `width` lanes."""
+    """The kernel for ``out[index − offset] += value · dense[run]``, on rows of `width` lanes."""
 
     def scatter_runs(
         bounds: np.ndarray,
-        picks: np.ndarray,
         indices: np.ndarray,
         values: np.ndarray,
         offset: int,
@@ -28,10 +27,10 @@ def scatter(width: int) -> Callable[..., None]:
         out: np.ndarray,
     ) -> None:
         for tile in range(bounds.shape[1] - 1):
-            for i in range(len(picks)):
+            for i in range(len(bounds)):
                 factor = load(dense, i, width)
                 if largest(abs(factor)) > 0:
-                    for k in range(bounds[picks[i], tile], bounds[picks[i], tile + 1]):
+                    for k in range(bounds[i, tile], bounds[i, tile + 1]):
                         row = indices[k] - np.uint64(offset)
                         store(out, row, load(out, row, width) + values[k] * factor)
 
@@ -40,11 +39,10 @@ def scatter(width: int) -> Callable[..., None]:
 
 @cache
 def gather(width: int) -> Callable[..., None]:
-    """The kernel for ``out[pick] += value · dense[index − offset]``, on rows of `width` lanes."""
+    """The kernel for ``out[run] += value · dense[index − offset]``, on rows of `width` lanes."""
 
     def gather_runs(
         bounds: np.ndarray,
-        picks: np.ndarray,
         indices: np.ndarray,
         values: np.ndarray,
         offset: int,
@@ -53,8 +51,8 @@ def gather(width: int) -> Callable[..., None]:
     ) -> None:
         first, one, two = np.uint64(offset), np.uint64(1), np.uint64(2)
         for tile in range(bounds.shape[1] - 1):
-            for i in range(len(picks)):
-                k, stop = bounds[picks[i], tile], bounds[picks[i], tile + 1]
+            for i in range(len(bounds)):
+                k, stop = bounds[i, tile], bounds[i, tile + 1]
                 even = odd = zeros(dense, width)  # two sums hide the latency of one
                 while k + one < stop:
                     even = even + values[k] * load(dense, indices[k] - first, width)
@@ -70,7 +68,6 @@ def gather(width: int) -> Callable[..., None]:
 @kernel
 def keep_entries(
     bounds: np.ndarray,
-    picks: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     new_index: np.ndarray,
@@ -80,8 +77,8 @@ def keep_entries(
 ) -> None:
     """Copy the entries whose `new_index` is not negative. The outputs need one spare place."""
     n = np.uint64(0)
-    for i in range(len(picks)):
-        for k in range(bounds[picks[i], 0], bounds[picks[i], -1]):
+    for i in range(len(bounds)):
+        for k in range(bounds[i, 0], bounds[i, -1]):
             index = new_index[indices[k]]
             out_indices[n], out_values[n] = index, values[k]
             n += np.uint64(index >= 0)  # a branch here would be mispredicted
@@ -91,15 +88,14 @@ def keep_entries(
 @kernel
 def sparse_power_sums(
     bounds: np.ndarray,
-    picks: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     by_rows: bool,
     out: np.ndarray,
 ) -> None:
     """For each column: Σ (x − c)ᵏ over stored entries for k = 0 … 4, then c, its first entry."""
-    for i in range(len(picks)):
-        for k in range(bounds[picks[i], 0], bounds[picks[i], -1]):
+    for i in range(len(bounds)):
+        for k in range(bounds[i, 0], bounds[i, -1]):
             j = np.uint64(indices[k] if by_rows else np.uint64(i))
             if out[j, 0] == 0:
                 out[j, 5] = values[k]
@@ -125,12 +121,10 @@ def dense_power_sums(values: np.ndarray, shift: np.ndarray, out: np.ndarray) -> 
 
 
 @kernel
-def has_repeats(
-    bounds: np.ndarray, picks: np.ndarray, indices: np.ndarray, last_run: np.ndarray
-) -> bool:
+def has_repeats(bounds: np.ndarray, indices: np.ndarray, last_run: np.ndarray) -> bool:
     """Whether any run holds an index twice. `last_run` starts at −1, one for each index."""
-    for i in range(len(picks)):
-        start, stop, one = bounds[picks[i], 0], bounds[picks[i], -1], np.uint64(1)
+    for i in range(len(bounds)):
+        start, stop, one = bounds[i, 0], bounds[i, -1], np.uint64(1)
         descents = 0
         for k in range(start + one, stop):
             descents += indices[k] <= indices[k - one]

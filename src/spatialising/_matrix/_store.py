@@ -86,7 +86,7 @@ class ColumnStore:
 
     def _runs(self, columns: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
         tiles = slice(span.start // TILE, -(-span.stop // TILE) + 1)
-        return np.ascontiguousarray(self._bounds[:, tiles]), columns, self._indices, self._values
+        return self._bounds[columns, tiles], self._indices, self._values
 
     def _append(
         self, columns: sparse.csc_array, mean: np.ndarray, scale: np.ndarray, sd: np.ndarray
@@ -110,7 +110,6 @@ class ColumnStore:
 @kernel
 def _densify(
     bounds: np.ndarray,
-    picks: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     offset: int,
@@ -119,9 +118,9 @@ def _densify(
     factor: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for j in range(len(picks)):
+    for j in range(len(bounds)):
         centre, times = mean[j], factor[j]
         for i in range(out.shape[1]):
             out[j, i] = -centre * times
-        for k in range(bounds[picks[j], 0], bounds[picks[j], -1]):
+        for k in range(bounds[j, 0], bounds[j, -1]):
             out[j, place[indices[k] - np.uint64(offset)]] = (values[k] - centre) * times

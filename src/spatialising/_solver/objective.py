@@ -1,0 +1,151 @@
+"""The mean loss of one problem as a function of a few parameters, eight points at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spatialising._lanes import LANES, aligned_zeros
+from spatialising._matrix import ColumnStore
+from spatialising._threads import parallel_map
+
+from .losses import Response
+
+_SPAN_ENTRIES = 2**19  # enough work to be worth a task
+_SPAN_ROWS = 2**15  # few enough for their predictors to stay in the cache
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Labels, and the unpenalised columns of `store` that explain them.
+
+    Each output has an intercept and a coefficient for each of `covariates`. Output c also has the
+    column ``shared[c]``, and all of those take one coefficient. A *feature* is column j of X in
+    output c, numbered ``c * d + j``.
+    """
+
+    store: ColumnStore
+    response: Response
+    shared: np.ndarray
+    shared_bounds: tuple[float, float] = (-np.inf, np.inf)
+    covariates: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
+    fit_intercept: bool = True
+
+    @property
+    def n_free(self) -> int:
+        return self.response.n_outputs * (1 + len(self.covariates)) + 1
+
+
+class Objective:
+    """A problem on some fetched features.
+
+    A *point* lists the intercepts, the shared coefficient, the covariates' coefficients (output by
+    output) and the features', all for centred and scaled columns. Arrays of points are
+    (parameters, `LANES`). Each product of a parameter and a stored column is a *term*.
+    """
+
+    def __init__(self, problem: Problem, features: np.ndarray) -> None:
+        store, n_outputs = problem.store, problem.response.n_outputs
+        self.problem, self.features = problem, features
+        self.size = problem.n_free + len(features)
+        self.shared_index = n_outputs
+
+        each = np.arange(n_outputs)
+        feature_outputs, genes = np.divmod(features, store.matrix.shape[1])
+        column = np.concatenate(
+            [0 * each, problem.shared, np.tile(problem.covariates, n_outputs), store.number[genes]]
+        )
+        output = np.concatenate([each, each, each.repeat(len(problem.covariates)), feature_outputs])
+        parameter = np.concatenate([each, 0 * each + n_outputs, np.arange(n_outputs + 1, self.size)])
+        order = np.argsort(output, kind="stable")
+        self._column, self._output, self._parameter = column[order], output[order], parameter[order]
+        self._first = np.searchsorted(self._output, each)  # each output's intercept
+        self._terms = list(map(slice, self._first, [*self._first[1:], len(order)]))
+
+        self.scale = self._by_parameter(store.scale[self._column])
+        self.variance = (self._by_parameter(store.sd[self._column]) / self.scale) ** 2
+        self._mean = store.mean[self._column] * problem.fit_intercept
+        self._term_scale = self.scale[self._parameter]
+        self.offset = self._by_parameter(self._mean) / self.scale  # each mean, in scaled units
+        self.intercept_of = self._by_parameter(self._output).astype(np.intp)
+        self.n_entries = int(store.n_entries[self._column].sum())
+        n_spans = max(self.n_entries // _SPAN_ENTRIES, -(-store.n_rows // _SPAN_ROWS))
+        self._spans = store.spans(n_spans)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The problem's lower and upper bounds, for each lane."""
+        bounds = np.full((2, self.size, LANES), np.inf) * [[[-1]], [[1]]]
+        index = self.shared_index
+        bounds[:, index] = np.array(self.problem.shared_bounds)[:, None] * self.scale[index]
+        if not self.problem.fit_intercept:
+            bounds[:, :index] = 0
+        return bounds[0], bounds[1]
+
+    def coefficients(self, point: np.ndarray) -> np.ndarray:
+        """One point, in the units of the columns as they are stored."""
+        coefficients = point / self.scale
+        coefficients[: self.shared_index] = self._expand(point[:, None])[self._first, 0]
+        return coefficients
+
+    def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The mean loss and its gradient, in one sweep over the columns."""
+        parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self._spans)
+        loss, raw = (sum(part) / self.problem.store.n_rows for part in zip(*parts, strict=True))
+        raw -= self._mean[:, None] * raw[self._first][self._output]
+        return loss, self._sum_terms @ raw / self.scale[:, None]
+
+    def slopes(self, points: np.ndarray, dtype: Any, rows: slice) -> np.ndarray:
+        """The derivative of each row's loss in its predictors, as (outputs, rows, `LANES`)."""
+        span = self.problem.store.cover(rows)
+        slopes = self._predict(self._expand(points).astype(dtype), span)
+        self.problem.response.to_slopes(slopes, span)
+        return slopes[:, rows.start - span.start : rows.stop - span.start]
+
+    def predictors(self, point: np.ndarray) -> np.ndarray:
+        """η at one point, as (outputs, rows)."""
+        coef = self._expand(point[:, None]).repeat(LANES, axis=1).astype(self.precision())
+        parts = parallel_map(lambda span: self._predict(coef, span)[:, :, 0].copy(), self._spans)
+        return np.concatenate(parts, axis=1)
+
+    def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
+        """The precision that gets the gradient right to `accuracy`, relative to the loss."""
+        cancellation = max(1, abs(self.offset).max() / 8)
+        return np.float32 if accuracy > 4e-7 * cancellation else np.float64
+
+    def design(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each output, its parameters and their scaled columns, as (parameters, rows)."""
+        for terms in self._terms:
+            standard = self._mean[terms], self._term_scale[terms]
+            columns = self.problem.store.dense(self._column[terms], rows, *standard)
+            yield self._parameter[terms], columns
+
+    def _sweep(self, coef: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        slopes, gradient = self._predict(coef, span), np.zeros(coef.shape)
+        loss = self.problem.response.to_slopes(slopes, span)
+        for terms, right in zip(self._terms, slopes, strict=True):
+            self.problem.store.transpose_dot(self._column[terms], span, right, gradient[terms])
+        return loss, gradient
+
+    def _predict(self, coef: np.ndarray, span: slice) -> np.ndarray:
+        predictors = aligned_zeros((len(self._terms), span.stop - span.start, LANES), coef.dtype)
+        for terms, out in zip(self._terms, predictors, strict=True):
+            self.problem.store.dot(self._column[terms], span, coef[terms], out)
+        return predictors
+
+    def _expand(self, points: np.ndarray) -> np.ndarray:
+        """Each term's coefficient for its column as stored."""
+        coef = points[self._parameter] / self._term_scale[:, None]
+        coef[self._first] -= np.add.reduceat(self._mean[:, None] * coef, self._first)
+        return coef
+
+    def _by_parameter(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._parameter, values) / np.bincount(self._parameter)
+
+    @cached_property
+    def _sum_terms(self) -> sparse.csc_array:
+        count = len(self._parameter)
+        parts = np.ones(count), self._parameter, np.arange(count + 1)
+        return sparse.csc_array(parts, shape=(self.size, count))

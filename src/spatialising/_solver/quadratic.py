@@ -1,0 +1,141 @@
+"""The quadratic model that proposes each step: one Hessian for all lanes, corrected for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spatialising._compile import kernel
+from spatialising._lanes import LANES, aligned_zeros, largest, load, store, zeros
+
+MAX_UPDATES = 10
+_MAX_CYCLES = 200
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Σ l1·|x| + ridge·x²/2 within bounds. All are (parameters, `LANES`), but `ridge` may be 0."""
+
+    l1: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    ridge: np.ndarray | float = 0.0
+
+    def violation(self, points: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """How fast the objective falls as each parameter moves its better way; 0 at a minimum."""
+        up = -gradient - np.where(points < 0, -self.l1, self.l1)
+        down = gradient - np.where(points > 0, -self.l1, self.l1)
+        return np.maximum(np.maximum(up * (points < self.upper), down * (points > self.lower)), 0)
+
+
+class QuadraticModel:
+    """Lane l's Hessian is ``factor[l] * hessian`` plus BFGS corrections from its own steps."""
+
+    def __init__(self, hessian: np.ndarray, factor: np.ndarray) -> None:
+        # Single precision and collinear columns can leave the matrix a hair short of definite.
+        hessian.flat[:: len(hessian) + 1] = hessian.diagonal() * (1 + 1e-5) + 1e-12
+        self._hessian, self._factor = hessian, factor
+        # Corrections come in pairs u, v, and add u uᵀ − v vᵀ.
+        self._corrections = aligned_zeros((len(hessian), 2 * MAX_UPDATES, LANES), np.float64)
+        self._signs = np.tile([[1.0], [-1.0]], (MAX_UPDATES, 1))
+        self._diagonal = hessian.diagonal()[:, None] * factor
+        self.n_updates = 0
+
+    def minimise(
+        self,
+        points: np.ndarray,
+        gradient: np.ndarray,
+        penalty: Penalty,
+        live: np.ndarray,
+        damping: np.ndarray,
+        accuracy: np.ndarray,
+    ) -> np.ndarray:
+        """The minimum of the model, stiffened `damping` times, over the `live` parameters."""
+        target = points.copy()
+        _descend(
+            self._hessian,
+            self._factor,
+            self._corrections,
+            2 * self.n_updates,
+            self._diagonal,
+            live.astype(np.uint32),
+            gradient / damping,
+            penalty.l1 / damping,
+            penalty.lower,
+            penalty.upper,
+            accuracy / damping,
+            points,
+            target,
+            aligned_zeros((len(live) + 3, LANES), np.float32),
+            np.zeros((2 * MAX_UPDATES, LANES)),
+        )
+        return target
+
+    def update(self, step: np.ndarray, change: np.ndarray) -> None:
+        """Learn from a step and the `change` of gradient that it caused."""
+        used = 2 * self.n_updates
+        past = self._corrections[:, :used]
+        expected = self._hessian @ step.astype(np.float32) * self._factor
+        along = np.einsum("pml,pl->ml", past, step) * self._signs[:used]
+        expected += np.einsum("pml,ml->pl", past, along)
+        modelled, seen = (step * expected).sum(axis=0), (step * change).sum(axis=0)
+        moved = modelled > 1e-30
+        modelled = np.where(moved, modelled, 1)
+        # Powell's damping keeps the model convex where the robust loss is not.
+        trust = 0.8 * modelled / np.maximum(modelled - seen, 0.8 * modelled)
+        change = trust * change + (1 - trust) * expected
+        u = change * (moved / np.sqrt(trust * seen + (1 - trust) * modelled + ~moved))
+        v = expected * (moved / np.sqrt(modelled))
+        self._corrections[:, used], self._corrections[:, used + 1] = u, v
+        self._diagonal = np.maximum(self._diagonal + u * u - v * v, 1e-3 * self._diagonal)
+        self.n_updates += 1
+
+
+@kernel
+def _descend(
+    hessian: np.ndarray,
+    factor: np.ndarray,
+    corrections: np.ndarray,
+    n_corrections: int,
+    diagonal: np.ndarray,
+    live: np.ndarray,
+    gradient: np.ndarray,
+    l1: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    accuracy: np.ndarray,
+    points: np.ndarray,
+    target: np.ndarray,
+    step: np.ndarray,
+    along: np.ndarray,
+) -> None:
+    """Coordinate descent in all lanes. `step` and `along` track target − points for the model."""
+    n, room = len(live), corrections.shape[1]
+    for _ in range(_MAX_CYCLES):
+        worst = zeros(target, LANES)
+        for i in range(n):
+            j = live[i]
+            a = b = c = d = zeros(step, LANES)
+            for k in range(0, n - 3, 4):
+                a = a + hessian[j, live[np.uint64(k)]] * load(step, k, LANES)
+                b = b + hessian[j, live[np.uint64(k + 1)]] * load(step, k + 1, LANES)
+                c = c + hessian[j, live[np.uint64(k + 2)]] * load(step, k + 2, LANES)
+                d = d + hessian[j, live[np.uint64(k + 3)]] * load(step, k + 3, LANES)
+            for k in range(n - n % 4, n):
+                a = a + hessian[j, live[k]] * load(step, k, LANES)
+            slope = load(gradient, j, LANES) + load(factor, 0, LANES) * ((a + b) + (c + d))
+            for m in range(n_corrections):
+                slope = slope + load(corrections, j * room + m, LANES) * load(along, m, LANES)
+
+            curvature, old = load(diagonal, j, LANES), load(target, j, LANES)
+            free, shrink = old - slope / curvature, load(l1, j, LANES) / curvature
+            new = np.maximum(free - shrink, np.minimum(free + shrink, 0))
+            new = np.minimum(np.maximum(new, load(lower, j, LANES)), load(upper, j, LANES))
+            store(target, j, new)
+            store(step, i, new - load(points, j, LANES))
+            moved = new - old
+            worst = np.maximum(worst, abs(moved) * curvature)
+            for m in range(n_corrections):
+                store(along, m, load(along, m, LANES) + load(corrections, j * room + m, LANES) * moved)
+                moved = -moved
+        if largest(worst - load(accuracy, 0, LANES)) <= 0:
+            break

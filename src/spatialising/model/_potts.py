@@ -1,0 +1,1 @@
+from ._select import fit_potts as fit_potts

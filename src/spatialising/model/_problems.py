@@ -1,0 +1,67 @@
+"""The Ising and Potts models, put as the solver's problems."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spatialising._matrix import ColumnStore, Matrix
+from spatialising._solver.losses import Binary, Potts
+from spatialising._solver.objective import Problem
+
+
+def ising_problems(
+    store: ColumnStore,
+    labels: Sequence[np.ndarray],
+    graph: sparse.csr_array,
+    robustness: float,
+    beta_bounds: tuple[float, float],
+    covariates: Any = None,
+    fit_intercept: bool = True,
+) -> list[Problem]:
+    """One problem for each vector of ±1 labels, with its neighbour sum as the shared column."""
+    adjusters, ones = _add_covariates(store, covariates), np.ones(store.n_rows, np.float32)
+    return [
+        Problem(
+            store,
+            Binary(y.astype(np.int8), ones, robustness),
+            store.add((graph @ y)[:, None]),
+            beta_bounds,
+            adjusters,
+            fit_intercept,
+        )
+        for y in labels
+    ]
+
+
+def potts_problem(
+    store: ColumnStore,
+    codes: np.ndarray,
+    graph: sparse.csr_array,
+    robustness: float,
+    beta_bounds: tuple[float, float],
+    covariates: Any = None,
+    weights: np.ndarray | None = None,
+) -> Problem:
+    """The joint problem for labels 0 … K − 1. Each class's shared column counts its neighbours."""
+    n, n_classes = len(codes), int(codes.max()) + 1
+    members = sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, n_classes))
+    weights = np.ones(n) if weights is None else weights / weights.mean()
+    response = Potts(codes.astype(np.int32), weights.astype(np.float32), n_classes, robustness)
+    shared = store.add(graph @ members)
+    return Problem(store, response, shared, beta_bounds, _add_covariates(store, covariates))
+
+
+def beta_bounds(max_beta: float | None) -> tuple[float, float]:
+    return (-np.inf, np.inf) if max_beta is None else (-max_beta, max_beta)
+
+
+def gene_weights(matrix: Matrix, given: np.ndarray | None = None) -> np.ndarray:
+    """What multiplies λ for each gene: infinity for a constant one, which is never selected."""
+    default = matrix.moments.weight
+    return np.where(default > 0, default if given is None else given, np.inf)
+
+
+def _add_covariates(store: ColumnStore, covariates: Any) -> np.ndarray:
+    return np.empty(0, np.intp) if covariates is None else store.add(covariates)

@@ -1,0 +1,260 @@
+"""Selection: follow the path, choose λ, and refit the chosen genes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import logsumexp
+
+from spatialising._matrix import ColumnStore, Matrix
+from spatialising._solver import path as solver
+from spatialising._solver.objective import Objective, Problem
+from spatialising._threads import parallel_map, threads
+
+from ._arrays import as_lambdas, pose
+from ._checks import as_count, as_number, as_robustness
+from ._criteria import CRITERIA, Criterion
+from ._path import Path, tabulate
+from ._problems import beta_bounds, gene_weights, ising_problems, potts_problem
+from ._refit import refit_bounded_and_free, standard_errors
+
+Progress = Callable[[float], None] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to select; see `fit`. Bad values are refused here, before any fitting."""
+
+    robustness: float = 0.0
+    criterion: str = "bic"
+    lambdas: Any = None
+    max_beta: float | None = 1.5
+    max_genes: int | None = None
+    tol: float = 1e-3
+
+    def __post_init__(self) -> None:
+        as_robustness(self.robustness)
+        as_lambdas(self.lambdas)
+        as_number(self.tol, "tol", 1e-12, 1)
+        if self.criterion not in CRITERIA:
+            raise ValueError(f"criterion must be 'bic' or 'ebic', not {self.criterion!r}.")
+        if self.max_beta is not None:
+            as_number(self.max_beta, "max_beta", 0)
+        if self.max_genes is not None:
+            as_count(self.max_genes, "max_genes")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The genes selected for one group, and their estimates."""
+
+    selected: np.ndarray
+    """The columns of X that were selected, in rising order."""
+    coef: np.ndarray
+    """One for each column of X, from the refit; 0 if not selected."""
+    se: np.ndarray
+    """Standard errors of `coef`, which ignore the selection; NaN if not selected."""
+    coef_penalized: np.ndarray
+    """The penalised estimates at the chosen λ."""
+    intercept: float
+    """The refit's intercept."""
+    covariate_coef: np.ndarray
+    """The refit's coefficients for the covariates."""
+    beta: float
+    """The coupling, refitted without `max_beta`."""
+    beta_se: float
+    """Its standard error; NaN if it was not estimated."""
+    beta_penalized: float
+    """The coupling at the chosen λ."""
+    lambda_: float
+    """The chosen λ."""
+    at_bound: bool
+    """Whether the coupling reached `max_beta`."""
+    converged: bool
+    """Whether every fit behind this result met its tolerance."""
+    note: str
+    """What else a reader should know, or nothing."""
+    penalty_weights: np.ndarray
+    """What multiplied λ for each gene."""
+    scores: np.ndarray
+    """Each gene's signed pull at the chosen λ, as a share of what it takes to be selected."""
+    log_odds: np.ndarray
+    """The refitted log odds of the group, for each node."""
+    criterion: np.ndarray
+    """The criterion at each λ of `path`."""
+    path: Path
+    """The penalised path."""
+
+
+def fit(
+    X: Any,
+    y: ArrayLike,
+    graph: Any,
+    *,
+    criterion: str = "bic",
+    max_genes: int | None = None,
+    lambdas: ArrayLike | None = None,
+    penalty_weights: ArrayLike | None = None,
+    robustness: float = 0.0,
+    beta: float | None = None,
+    max_beta: float | None = None,
+    fit_intercept: bool = True,
+    covariates: Any = None,
+    tol: float = 1e-3,
+    n_jobs: int | None = None,
+) -> Fit:
+    """Select genes along the penalised path, then refit them without the penalty.
+
+    The other arguments are those of :func:`fit_path`.
+
+    Parameters
+    ----------
+    criterion
+        ``"bic"``, or the stricter ``"ebic"``.
+    max_genes
+        Choose the best λ that selects no more than this.
+
+    Examples
+    --------
+    >>> import numpy as np, spatialising as sp
+    >>> rng = np.random.default_rng(0)
+    >>> X, graph = rng.normal(size=(400, 20)), np.eye(400, k=1) + np.eye(400, k=-1)
+    >>> y = sp.sim.gibbs(graph, 0.3, field=X[:, 7])[0]
+    >>> sp.model.fit(X, y, graph, criterion="ebic").selected
+    array([7])
+    """
+    settings = Settings(robustness, criterion, lambdas, max_beta, max_genes, tol)
+    with threads(n_jobs):
+        options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
+        problem, weights, graph = pose(X, y, graph, *options)
+        return _select([problem], weights, graph, settings)[0]
+
+
+def fit_groups(
+    matrix: Matrix,
+    labels: Sequence[np.ndarray],
+    graph: sparse.csr_array,
+    settings: Settings,
+    covariates: Any = None,
+    progress: Progress = None,
+) -> list[Fit]:
+    """A fit for each vector of ±1 labels, all sharing the passes over X."""
+    model = float(settings.robustness), beta_bounds(settings.max_beta), _standardised(covariates)
+    problems = ising_problems(ColumnStore(matrix), labels, graph, *model)
+    return _select(problems, gene_weights(matrix), graph, settings, progress)
+
+
+def fit_potts(
+    matrix: Matrix,
+    codes: np.ndarray,
+    graph: sparse.csr_array,
+    settings: Settings,
+    covariates: Any = None,
+    progress: Progress = None,
+) -> list[Fit]:
+    """The joint model for labels 0 … K − 1, as one `Fit` a class. They share λ and β."""
+    model = float(settings.robustness), beta_bounds(settings.max_beta), _standardised(covariates)
+    problem = potts_problem(ColumnStore(matrix), codes, graph, *model)
+    return _select([problem], gene_weights(matrix), graph, settings, progress)
+
+
+def _standardised(covariates: Any) -> Any:
+    """Their units are the user's, and should not decide how hard the solver works."""
+    if covariates is None or sparse.issparse(covariates):
+        return covariates
+    return (covariates - covariates.mean(axis=0)) / covariates.std(axis=0)
+
+
+def _select(
+    problems: Sequence[Problem],
+    weights: np.ndarray,
+    graph: sparse.csr_array,
+    settings: Settings,
+    progress: Progress = None,
+) -> list[Fit]:
+    sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
+    judges = [Criterion(settings.criterion, *sizes, settings.max_genes) for _ in problems]
+    paths = [
+        solver.Path(problem, weights, as_lambdas(settings.lambdas), judge, settings.tol)
+        for problem, judge in zip(problems, judges, strict=True)
+    ]
+    solver.follow(paths, progress)
+    finish = partial(_finish, graph, np.where(np.isfinite(weights), weights, 0))
+    return [fit for fits in parallel_map(finish, zip(paths, judges, strict=True)) for fit in fits]
+
+
+def _finish(
+    graph: sparse.csr_array, weights: np.ndarray, judged: tuple[solver.Path, Criterion]
+) -> list[Fit]:
+    path, judge = judged
+    problem, best = path.problem, path.best
+    assert best is not None
+    if np.isinf(best.criterion):
+        raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
+    objective = Objective(problem, best.objective.features[best.active])
+    index, (low, high) = objective.shared_index, problem.shared_bounds
+    penalized = best.point_for(objective)
+    solution = refit_bounded_and_free(objective, penalized, lift=low < high)
+    bounded, free = solution.points.T[:2]
+
+    lower, upper = (bound[:, 0] for bound in objective.bounds())
+    inside = (lower < bounded) & (bounded < upper)
+    errors = beta_errors = standard_errors(objective, bounded, graph, inside)
+    if low < high and not inside[index]:
+        beta_errors = standard_errors(objective, free, graph, lower < upper)
+    at_bound = low < high and not (inside[index] and lower[index] < penalized[index] < upper[index])
+    converged = all(step.converged for step in path.steps) and solution.converged[:2].all()
+    notes = {
+        "The fit did not converge, so treat its genes and estimates with care.": not converged,
+        "The labels are all but perfectly separated, so only a weak ridge keeps the estimates "
+        "finite.": errors.separated or beta_errors.separated,
+        "The standard errors ignore the correlation between neighbours, whose estimate was not "
+        "positive.": not (errors.has_edge_term and beta_errors.has_edge_term),
+    }
+
+    n_outputs = problem.response.n_outputs
+
+    def by_gene(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        table = np.full(n_outputs * len(weights), fill)
+        table[objective.features] = values[problem.n_free :]
+        return table.reshape(n_outputs, -1)
+
+    estimates = objective.coefficients(bounded)
+    coef, se = by_gene(estimates), by_gene(errors.se, np.nan)
+    coef_penalized = by_gene(objective.coefficients(penalized))
+    covariate_coef = estimates[index + 1 : problem.n_free].reshape(n_outputs, -1)
+    log_odds = _log_odds(objective.predictors(bounded))
+    return [
+        Fit(
+            selected=np.flatnonzero(coef_penalized[c]),
+            coef=coef[c],
+            se=se[c],
+            coef_penalized=coef_penalized[c],
+            intercept=float(estimates[c]),
+            covariate_coef=covariate_coef[c],
+            beta=float(free[index] / objective.scale[index] if low < high else high),
+            beta_se=float(beta_errors.se[index]),
+            beta_penalized=float(table.beta[table.lambdas == best.lambda_][0]),
+            lambda_=best.lambda_,
+            at_bound=bool(at_bound),
+            converged=bool(converged),
+            note=" ".join(note for note, applies in notes.items() if applies),
+            penalty_weights=weights,
+            scores=path.pull.reshape(n_outputs, -1)[c],
+            log_odds=log_odds[c],
+            criterion=np.array([step.criterion for step in path.steps]),
+            path=table,
+        )
+        for c, table in enumerate(tabulate(path.steps, judge))
+    ]
+
+
+def _log_odds(predictors: np.ndarray) -> np.ndarray:
+    if len(predictors) == 1:
+        return 2 * predictors
+    log_p = 2 * predictors.astype(np.float64) - logsumexp(2.0 * predictors, axis=0)
+    return log_p - np.log(-np.expm1(np.minimum(log_p, -1e-15)))
