@@ -1,0 +1,63 @@
+"""The only code that knows AnnData or SpatialData: reading input, and the stored schema.
+
+A function in `sp.tl` reads, calls the model and writes::
+
+    target = Target(adata, table_key=table_key, copy=copy)
+    target.check_key(key_added)
+    with scanpy_threads(n_jobs):
+        cells = read_cells(target, labels_key, library_key=library_key)  # .codes, .graph(k)
+        genes = read_expression(target.adata, cells.rows, layer=layer)  # .matrix, .names
+        design = read_covariates(target.adata, covariates, cells)
+        ...
+    return target.write(obs={...}, var={...}, uns={key_added: {"params": params(...), ...}})
+
+A follow-up starts from ``selection = reopen(target, key)`` and ends with ``selection.write(...)``.
+`sp.get` and `sp.pl` start from `read_result`.
+"""
+
+from ._cells import Cells, read_cells
+from ._covariates import covariate_keys, read_covariates
+from ._expression import Expression, read_expression
+from ._frames import axis_names, not_found, read_column, read_gene_symbols
+from ._labels import Labels, group_name, read_labels
+from ._positions import read_positions
+from ._schema import FORMAT_VERSION, params, table, text_array
+from ._selection_schema import GroupFit, write_selection
+from ._settings import log, progress_bar, scanpy_threads
+from ._stored import Selection, StaleResultError, gene_names, read_result, read_selection, reopen
+from ._summaries import summarise_expression
+from ._target import Target
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Cells",
+    "Expression",
+    "GroupFit",
+    "Labels",
+    "Selection",
+    "StaleResultError",
+    "Target",
+    "axis_names",
+    "covariate_keys",
+    "gene_names",
+    "group_name",
+    "log",
+    "not_found",
+    "params",
+    "progress_bar",
+    "read_cells",
+    "read_column",
+    "read_covariates",
+    "read_expression",
+    "read_gene_symbols",
+    "read_labels",
+    "read_positions",
+    "read_result",
+    "read_selection",
+    "reopen",
+    "scanpy_threads",
+    "summarise_expression",
+    "table",
+    "text_array",
+    "write_selection",
+]

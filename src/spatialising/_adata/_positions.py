@@ -1,0 +1,61 @@
+"""The coordinates of cells."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ._frames import in_memory, not_found
+from ._spatialdata import annotation, element_centroids
+from ._target import Target
+
+
+def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
+    """Finite coordinates of these rows, from `obsm` or else from a SpatialData's elements."""
+    adata = target.adata
+    if spatial_key in adata.obsm:
+        where = f"adata.obsm[{spatial_key!r}]"
+        positions = _as_numbers(in_memory(adata.obsm[spatial_key]), rows, where)
+    elif spatial_key == "spatial" and target.sdata is not None and annotation(adata):
+        where = "the elements that the table annotates"
+        positions = element_centroids(target.sdata, adata, rows)
+    else:
+        remedy = (
+            "Name the coordinates with spatial_key or a graph with connectivity_key. If they are "
+            "columns of obs, set adata.obsm['spatial'] = adata.obs[['x', 'y']].to_numpy()."
+        )
+        raise not_found(spatial_key, "adata.obsm", adata.obsm, remedy)
+    if not np.isfinite(positions).all():
+        count = np.count_nonzero(~np.isfinite(positions).all(axis=1))
+        raise ValueError(
+            f"{count} of the cells to fit have missing (NaN) or infinite coordinates in {where}. "
+            "Leave them out with mask_obs."
+        )
+    return positions
+
+
+def _as_numbers(stored: Any, rows: np.ndarray, where: str) -> np.ndarray:
+    if len(stored.shape) > 2 or (len(stored.shape) == 2 and not 1 <= stored.shape[1] <= 3):
+        raise ValueError(
+            f"{where} has shape {stored.shape}, but coordinates take one to three columns. "
+            "Keep only those, or name them with spatial_key."
+        )
+    values = stored.toarray() if sparse.issparse(stored) else stored
+    values = (
+        np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)
+    )
+    values = values.reshape(len(values), -1).take(rows, axis=0)
+    if values.dtype.kind not in "iuf":
+        values = _blank_to_nan(values)
+    try:
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{where} must hold only numbers ({error}).") from None
+
+
+def _blank_to_nan(values: np.ndarray) -> np.ndarray:
+    values = values.astype(object)
+    values[pd.isna(values)] = np.nan
+    values[values == ""] = np.nan
+    return values

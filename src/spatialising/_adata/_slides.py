@@ -1,0 +1,116 @@
+"""Which slide each cell lies on, and a guard against slides that were stacked unawares."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.spatial import KDTree
+
+from ._frames import read_column
+from ._labels import factorize
+from ._settings import log
+from ._spatialdata import annotation
+
+_SLIDE_LIKE = re.compile(r"sample|section|slide|slice|librar|batch|fov|puck|orig.ident", re.I)
+_REMEDY = "or library_key=False if all cells do lie in one piece of tissue."
+_PROBED_CELLS = 4000
+
+
+def read_slides(adata: AnnData, rows: np.ndarray, key: str) -> tuple[np.ndarray, list[str]]:
+    """The code of each row's slide, and the slides' names."""
+    codes, names = factorize(read_column(adata.obs, key).iloc[rows])
+    if missing := np.count_nonzero(codes < 0):
+        raise ValueError(
+            f"{missing} of the cells to fit have no slide in adata.obs[{key!r}]. "
+            "Fill in the missing values, or leave those cells out with mask_obs."
+        )
+    used = np.bincount(codes, minlength=len(names)) > 0
+    return (used.cumsum(dtype=np.int32) - 1)[codes], [names[i] for i in np.flatnonzero(used)]
+
+
+def find_library_key(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> str | None:
+    """The column that the object itself declares as its slides, if it has several.
+
+    Without one, refuse positions that look like several slides on top of each other.
+    """
+    key = _declared_key(adata, rows)
+    if key is not None:
+        log("info", f"    taking the slides from adata.obs[{key!r}]")
+        return key
+    _refuse_stacked(adata, rows, positions)
+    return None
+
+
+def _declared_key(adata: AnnData, rows: np.ndarray) -> str | None:
+    region_key = annotation(adata).get("region_key")
+    if region_key in adata.obs.columns and len(read_slides(adata, rows, region_key)[1]) > 1:
+        return region_key
+    libraries = adata.uns.get("spatial")
+    if not isinstance(libraries, Mapping) or len(libraries) < 2:
+        return None
+    for key in _slide_like_first(adata):
+        column = read_column(adata.obs, key)
+        # Slides named 0 and 1 would match any flag or count.
+        is_number = pd.api.types.is_numeric_dtype(column)
+        if is_number and not _SLIDE_LIKE.search(str(key)):
+            continue
+        if factorize(column.iloc[rows[:1]].astype(object))[1][:1] in ([n] for n in libraries):
+            codes, names = factorize(column.iloc[rows])
+            present = {names[code] for code in pd.unique(codes) if code >= 0}
+            if len(present) > 1 and present <= set(libraries):
+                return key
+    return None
+
+
+def _slide_like_first(adata: AnnData) -> list[str]:
+    columns = adata.obs.columns.drop_duplicates(keep=False)
+    return sorted(columns, key=lambda key: not _SLIDE_LIKE.search(str(key)))
+
+
+def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
+    suspects = {}
+    for key in filter(lambda key: _SLIDE_LIKE.search(str(key)), _slide_like_first(adata)):
+        codes = pd.factorize(read_column(adata.obs, key).iloc[rows])[0] + 1
+        # Barcodes and measurements have such names too, but hardly any cells to a value.
+        if 1 < np.count_nonzero(np.bincount(codes)) <= len(rows) / 10:
+            suspects[key] = codes
+
+    shared = _share_coinciding(positions)
+    if shared > 0.5:
+        example = f" (perhaps {next(iter(suspects))!r})" if suspects else ""
+        raise ValueError(
+            f"{shared:.0%} of the cells share their position with another, as if several slides "
+            f"were stacked. Pass library_key with the obs column of slides{example}, {_REMEDY}"
+        )
+    if not suspects:
+        return
+    probed = np.random.default_rng(0).choice(len(rows), min(len(rows), _PROBED_CELLS), False)
+    tree = KDTree(positions, leafsize=64, balanced_tree=False, compact_nodes=False)
+    pairs = tree.query(positions[probed], 2)[1]
+    crossing = {key: np.mean(c[pairs[:, 0]] != c[pairs[:, 1]]) for key, c in suspects.items()}
+    for key in sorted(crossing, key=lambda key: -crossing[key]):
+        if crossing[key] > _crossing_allowed(np.bincount(suspects[key])):
+            raise ValueError(
+                f"The groups of adata.obs[{key!r}] overlap in space: {crossing[key]:.0%} of "
+                f"nearest neighbours cross from one to another. Pass library_key={key!r} if they "
+                f"are separate slides, {_REMEDY}"
+            )
+
+
+def _crossing_allowed(sizes: np.ndarray) -> float:
+    """The share of nearest neighbours that may cross between tiles that merely touch."""
+    shares = sizes / sizes.sum()
+    if_mixed = 1 - shares @ shares
+    along_borders = 2 * np.sqrt(sizes).sum() / sizes.sum()
+    return float(np.clip(along_borders, 0.2 * if_mixed, 0.5 * if_mixed))
+
+
+def _share_coinciding(positions: np.ndarray) -> float:
+    keys = np.zeros(len(positions), dtype=np.uint64)
+    for axis in positions.T:
+        keys = pd.util.hash_array(keys ^ (axis + 0.0).view(np.uint64))  # + 0.0 turns -0.0 into 0.0
+    keys.sort()
+    same = keys[1:] == keys[:-1]
+    return float(np.mean(np.r_[same, False] | np.r_[False, same]))

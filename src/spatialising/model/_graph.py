@@ -1,0 +1,227 @@
+"""The neighbour graph of cells in space, and its scaling."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from .._threads import parallel_map, threads
+
+# Distances within this share of the k-th are tied: pixel rounding must not pick the neighbours.
+_TIE = 0.02
+# How many cells beyond the k-th are looked at. The last step is the most that can tie.
+_SEARCH_STEPS = (1, 8, 32, 256)
+# Candidates held at once by a thread, which keeps its arrays in cache.
+_BLOCK = 2**16
+_NEVER = np.iinfo(np.uint32).max
+
+
+def knn_graph(
+    positions: ArrayLike,
+    k: int = 1,
+    *,
+    slides: ArrayLike | None = None,
+    names: Any = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> sparse.csr_array:
+    """Join every cell to its `k` nearest on the same slide.
+
+    Distances within 2% of the k-th count as tied, and a hash of the two cells' ranks in coordinate
+    order chooses among them. So a lattice's edges favour no direction, and the graph depends on
+    neither the order of the rows, the unit nor the origin. Unless the outline of the slide is
+    symmetric, mirroring or swapping the axes leaves it alone too.
+
+    Parameters
+    ----------
+    positions
+        Finite coordinates, one row a cell, in one to three dimensions.
+    k
+        Neighbours of each cell. A slide of `k` cells or fewer is joined throughout.
+    slides
+        The slide of each cell. No edge joins two slides.
+    names
+        A NumPy array or pandas index that orders cells at one position; by default, their rows.
+    seed
+        Another seed breaks the ties afresh.
+    n_jobs
+        Threads; by default all available cores.
+
+    Returns
+    -------
+    The symmetric 0/1 adjacency, in which cells are joined if either is a neighbour of the other.
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> sp.model.knn_graph([[0, 0], [1, 0], [3, 0]]).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 1.],
+           [0., 1., 0.]])
+    """
+    points = np.asarray(positions, dtype=np.float64)
+    if points.ndim != 2 or not 1 <= points.shape[1] <= 3 or not len(points):
+        raise ValueError(f"positions needs a row a cell and 1 to 3 columns, not {points.shape}.")
+    if not np.isfinite(points).all():
+        raise ValueError("positions must be finite.")
+    check_k(k)
+    n, k = len(points), min(int(k), len(points) - 1)
+    index = np.int32 if 2 * n * (k + 1) < 2**31 else np.int64
+    # Each cell starts as its own neighbour, which is all that stays unfilled on a tiny slide.
+    nearest = np.repeat(np.arange(n, dtype=index), k).reshape(n, k)
+
+    def join(cells: np.ndarray) -> None:
+        if len(cells) > 1:
+            cells, ordered = _in_coordinate_order(points, cells, names)
+            found = _nearest(ordered, min(k, len(cells) - 1), seed)
+            nearest[cells, : found.shape[1]] = cells.astype(index)[found]
+
+    with threads(n_jobs):
+        parallel_map(join, _split(slides, n))
+    nearest.sort(axis=1)
+    is_edge = (nearest != np.arange(n, dtype=index)[:, None]).ravel()
+    directed = sparse.csr_array(
+        (is_edge, nearest.ravel(), np.arange(n + 1, dtype=index) * k), shape=(n, n)
+    )
+    union = directed + directed.T
+    union.sort_indices()
+    return sparse.csr_array((np.ones(union.nnz), union.indices, union.indptr), shape=(n, n))
+
+
+def scale_graph(graph: Any) -> sparse.csr_array:
+    """Scale a graph so that its rows sum to 1 on average, which makes β comparable across `k`.
+
+    Parameters
+    ----------
+    graph
+        A square adjacency with non-negative weights, dense or sparse. It is not changed.
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> sp.model.scale_graph([[0, 4], [4, 0]]).toarray()
+    array([[0., 1.],
+           [1., 0.]])
+    """
+    graph = sparse.csr_array(graph, dtype=np.float64)
+    total = graph.data.sum()
+    if not total > 0:
+        raise ValueError("The graph has no edges.")
+    weights = graph.data * (graph.shape[0] / total)
+    return sparse.csr_array((weights, graph.indices.copy(), graph.indptr.copy()), graph.shape)
+
+
+def check_k(k: object) -> None:
+    """Refuse anything but a positive whole number of neighbours."""
+    if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k is a number of neighbours and must be an integer from 1, not {k!r}.")
+
+
+def _split(slides: ArrayLike | None, n: int) -> list[np.ndarray]:
+    if slides is None:
+        return [np.arange(n)]
+    slides = np.asarray(slides)
+    if slides.shape != (n,):
+        raise ValueError(f"slides needs one entry for each of the {n} cells, not {slides.shape}.")
+    order = np.argsort(slides, kind="stable")
+    ordered = slides[order]
+    return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+
+
+def _in_coordinate_order(
+    points: np.ndarray, cells: np.ndarray, names: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """A slide's cells and their positions, sorted along axes that its own shape orients."""
+    axes = np.ascontiguousarray(points.take(cells, axis=0).T)
+    axes -= axes.min(axis=1, keepdims=True)
+    axes /= axes.max() or 1.0
+    # The axis of widest spread comes first, and each starts at the end where the cells gather.
+    # Rounding keeps floating-point noise from orienting a symmetric slide.
+    axes = axes[np.argsort(-axes.std(axis=1).round(5), kind="stable")]
+    key = np.zeros(len(cells), dtype=np.int64)
+    bits = min(60 // len(axes), 30)
+    for axis in axes:
+        if axis.mean() - axis.max() / 2 > 1e-5:
+            np.subtract(axis.max(), axis, out=axis)
+        key = (key << (bits + 1)) | np.rint(axis * 2**bits).astype(np.int64)
+    # One integer sort is several times faster than lexsort, which is left the few equal keys.
+    order = np.argsort(key)
+    same = np.diff(key[order]) == 0
+    unsettled = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+    if len(unsettled):
+        tied = np.sort(order[unsettled])
+        by_name = tied if names is None else np.asarray(names.take(cells[tied]), dtype=str)
+        order[unsettled] = tied[np.lexsort((by_name, *axes[::-1, tied], key[tied]))]
+    return cells[order], np.ascontiguousarray(axes.take(order, axis=1).T)
+
+
+def _nearest(points: np.ndarray, k: int, seed: int) -> np.ndarray:
+    """The ranks of each point's neighbours, for points in coordinate order."""
+    n = len(points)
+    nearest = np.empty((n, k), dtype=np.int32)
+    tags = _mix(np.arange(n, dtype=np.uint32) + _mix(np.array([seed % 2**32], dtype=np.uint32)))
+    pending, visible = _join_crowds(points, tags, nearest)
+    tree = KDTree(points[visible], balanced_tree=False, compact_nodes=False, leafsize=16)
+
+    def settle(ranks: np.ndarray, extra: int) -> np.ndarray:
+        """Choose for these points; return those whose ties may reach beyond `extra` more."""
+        width = min(k + 1 + extra, tree.n)
+        distance, found = tree.query(points.take(ranks, axis=0), width)
+        found = visible.take(found)
+        kth = distance[:, k, None]
+        far = distance > kth * (1 + _TIE)
+        own = found == ranks[:, None]
+        # A sum is the same from both ends, as if each distance had been jittered.
+        lot = _mix(tags.take(found) + tags.take(ranks)[:, None]) // 2 + 1
+        lot[distance < kth * (1 - _TIE)] = 0
+        lot[far | own] = _NEVER
+        best = lot.argmin(axis=1)[:, None] if k == 1 else lot.argsort(axis=1)[:, :k]
+        nearest[ranks] = np.take_along_axis(found, best, axis=1)
+        return ranks[~far[:, -1]] if width < tree.n else ranks[:0]
+
+    steps = _SEARCH_STEPS
+    # On a lattice nearly every cell has ties, and the narrowest search would be wasted.
+    probe = pending[:: max(1, len(pending) // 256)]
+    if len(settle(probe, steps[0])) > len(probe) / 3:
+        steps = steps[1:]
+    for extra in steps:
+        if len(pending):
+            blocks = np.array_split(pending, 1 + len(pending) * (k + 1 + extra) // _BLOCK)
+            pending = np.concatenate(parallel_map(lambda b, e=extra: settle(b, e), blocks))  # type: ignore[misc]
+    return nearest
+
+
+def _join_crowds(
+    points: np.ndarray, tags: np.ndarray, nearest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Join the points of each overfull position in a shuffled ring, since all their pairs tie.
+
+    Returns the points that still need neighbours, and those to search: k + 1 of each crowd.
+    """
+    n, k = nearest.shape
+    moved = np.logical_or.reduce([axis[1:] != axis[:-1] for axis in points.T])
+    starts = np.flatnonzero(np.r_[True, moved])
+    sizes = np.diff(starts, append=n)
+    pending = np.repeat(sizes <= k + 1, sizes)
+    sizes = sizes[sizes > k + 1]
+    first, size = np.repeat(sizes.cumsum() - sizes, sizes), np.repeat(sizes, sizes)
+    crowded = np.flatnonzero(~pending)
+    ring = crowded[np.lexsort((tags[crowded], first))]
+    place = np.arange(len(ring)) - first
+    for step in range(k):
+        nearest[ring, step] = ring[first + (place + step + 1) % size]
+    visible = pending.copy()
+    visible[ring[place <= k]] = True
+    return np.flatnonzero(pending), np.flatnonzero(visible)
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    """Scramble 32-bit integers one to one, in place (MurmurHash3's finaliser)."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        values ^= values >> shift
+        values *= np.uint32(factor)
+    values ^= values >> 16
+    return values
