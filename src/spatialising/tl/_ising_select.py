@@ -25,7 +25,7 @@ from .._adata import (
 from .._matrix import Matrix
 from ..model._graph import check_k
 from ..model._membership import against_reference, against_rest
-from ..model._select import Settings, fit_groups
+from ..model._select import Fit, Settings, fit_groups, fit_potts
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -189,7 +189,7 @@ def ising_select(
     log_odds = {cells.groups.index(g): sign * fit.log_odds for g, (fit, sign) in fits.items()}
     own_label = against_rest if cells.reference is None else against_reference
     fits = {group: fits[group] for group in cells.tested}
-    notes = cells.skipped | {group: fit.note for group, (fit, _) in fits.items()}
+    notes = cells.skipped | {group: _note(fit, settings) for group, (fit, _) in fits.items()}
     returned = write_selection(
         target,
         key_added,
@@ -224,8 +224,6 @@ def _fit(
     if len(subset) < matrix.shape[0]:
         matrix = matrix.take_rows(subset)
     if multiclass == "potts" and len(cells.groups) > 2:
-        from ..model._potts import fit_potts
-
         fits = fit_potts(matrix, cells.codes, graph, settings, design, progress)
         return {group: GroupFit(fit) for group, fit in zip(cells.groups, fits, strict=True)}
     mirrored = tested[1:] if len(cells.groups) == 2 else []
@@ -235,6 +233,25 @@ def _fit(
     return {group: GroupFit(fit) for group, fit in zip(tested, fits, strict=True)} | {
         group: GroupFit(fits[0], sign=-1) for group in mirrored
     }
+
+
+def _note(fit: Fit, settings: Settings) -> str:
+    """The fit's own note, after the reason why it has no genes if it has none."""
+    if len(fit.selected):
+        return fit.note
+    if not fit.penalty_weights.any():
+        return f"No gene was selected: none varies among these cells. {fit.note}".strip()
+    if settings.lambdas is not None and fit.lambda_ == fit.path.lambdas.min():
+        reason = "the given lambdas are too large to let one in. Try smaller ones"
+    else:
+        reason = (
+            f"none adds enough to the neighbours' labels (β = {fit.beta:.2f}) to lower the "
+            f"{settings.criterion.upper()}"
+        )
+        if fit.at_bound:
+            reason += ". A lower max_beta gives genes more say"
+    candidates = "sp.get.ising_genes(selected_only=False) ranks the candidates"
+    return f"No gene was selected: {reason}; {candidates}. {fit.note}".strip()
 
 
 def _log_outcome(
