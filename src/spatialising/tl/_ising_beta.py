@@ -1,0 +1,98 @@
+"""How strongly each group's labels cling to their neighbours', without any genes."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._adata import Target, log, params, read_cells, scanpy_threads, table
+from .._matrix import Matrix
+from ..model._checks import as_robustness
+from ..model._coupling import estimate_beta
+from ..model._graph import check_k
+from ..model._select import Settings, fit_groups
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+
+def ising_beta(
+    adata: "AnnData | SpatialData",
+    labels_key: str,
+    k: int = 1,
+    *,
+    robustness: float = 0.0,
+    groups: Any = "all",
+    reference: Any = "rest",
+    library_key: str | Literal[False] | None = None,
+    spatial_key: str = "spatial",
+    connectivity_key: str | None = None,
+    mask_obs: str | ArrayLike | None = None,
+    table_key: str | None = None,
+    key_added: str = "ising_beta",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> "AnnData | SpatialData | None":
+    """Estimate each group's coupling β from its labels and the graph alone.
+
+    The arguments are those of :func:`ising_select`. Expression is not read.
+
+    Returns
+    -------
+    `None`, or the copy. ``uns[key_added]["groups"]`` is a table with `group`, `n_obs`, `note`, and
+
+    `beta`, `beta_se`
+        :func:`spatialising.model.estimate_beta` of the group against the others, on the scaled
+        graph. That model has no intercept, so a group far from half of the cells has a positive
+        `beta` even if it is scattered at random.
+    `beta_adjusted`, `beta_adjusted_se`
+        The same with an intercept, which absorbs the group's size. It is near 0 for a scattered
+        group: use it to compare groups.
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> adata = sp.sim.tissue(1000, 20)
+    >>> sp.tl.ising_beta(adata, "domain")
+    >>> bool((adata.uns["ising_beta"]["groups"]["beta_adjusted"] > 1).all())
+    True
+    """
+    target = Target(adata, table_key=table_key, copy=copy)
+    target.check_key(key_added)
+    check_k(k)
+    robustness = as_robustness(robustness)
+    rows = {}
+    with scanpy_threads(n_jobs):
+        cells = read_cells(
+            target,
+            labels_key,
+            groups=groups,
+            reference=reference,
+            mask_obs=mask_obs,
+            library_key=library_key,
+            spatial_key=spatial_key,
+            connectivity_key=connectivity_key,
+        )
+        for subset, tested in cells.comparisons():
+            part = cells.take(subset)
+            graph, no_genes = part.graph(k), Matrix(np.zeros((len(subset), 1), np.float32))
+            labels = [part.signs(group) for group in tested]
+            fits = fit_groups(no_genes, labels, graph, Settings(robustness, max_beta=None))
+            for group, y, fit in zip(tested, labels, fits, strict=True):
+                plain = estimate_beta(y, graph, robustness=robustness)
+                note = f"{plain.note} With an intercept: {fit.note}" if fit.note else plain.note
+                rows[group] = plain.beta, plain.se, fit.beta, fit.beta_se, note.strip()
+
+    rows |= {group: (*[np.nan] * 4, note) for group, note in cells.skipped.items()}
+    for group, (beta, *_, note) in rows.items():
+        if not np.isfinite(beta):
+            log("warning", f"group {group!r}: {note}")
+    names = "beta", "beta_se", "beta_adjusted", "beta_adjusted_se", "note"
+    columns = {name: [rows[group][i] for group in cells.sizes] for i, name in enumerate(names)}
+    result = {
+        "groups": table(group=list(cells.sizes), n_obs=list(cells.sizes.values()), **columns),
+        "params": params("ising_beta", **cells.settings, k=k, robustness=robustness),
+    }
+    log("hint", f"added uns['{key_added}']['groups']")
+    return target.write(uns={key_added: result})
