@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import pdist, squareform
-from sklearn.metrics import pairwise_distances_argmin
-from sklearn.neighbors import NearestNeighbors
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from threadpoolctl import threadpool_limits
+
+from spatialising._threads import parallel_map
 
 N_NEIGHBORS = 15  # scanpy's default, counting the node itself
 # Cells merge on a grid with this step, in units of their root mean square distance from their
@@ -64,6 +66,14 @@ def cluster(
     return Clustering(np.argsort(by_size)[codes], float(resolution))
 
 
+def agreement(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> dict[str, float]:
+    """The adjusted Rand index and the normalised mutual information."""
+    return {
+        "ari": float(adjusted_rand_score(groups, clusters)),
+        "nmi": float(normalized_mutual_info_score(groups, clusters)),
+    }
+
+
 def match_groups(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> dict[int, int]:
     """Pair clusters with groups one to one, leaving out clusters that resemble none."""
     joint = sparse.coo_array((np.ones(len(clusters)), (clusters, groups))).toarray() / len(groups)
@@ -89,7 +99,7 @@ def _merge_similar_cells(X: NDArray[np.floating], rng: np.random.Generator) -> N
         return nodes
     centres = _centres(X, nodes)
     landmarks = rng.choice(len(sizes), MAX_NODES, replace=False, p=sizes / len(X))
-    nearest = pairwise_distances_argmin(centres, centres[landmarks])
+    nearest = _nearest(centres, centres[landmarks], 1)[:, 0]
     return np.unique(nearest, return_inverse=True)[1][nodes]
 
 
@@ -98,11 +108,32 @@ def _centres(X: NDArray[np.floating], codes: NDArray[np.intp]) -> NDArray[np.flo
     return np.column_stack([np.bincount(codes, gene) / sizes for gene in X.T])
 
 
+def _nearest(points: NDArray[np.float64], among: NDArray[np.float64], k: int) -> NDArray[np.intp]:
+    """The `k` rows of `among` nearest to each point, in no order.
+
+    scikit-learn's search runs on OpenMP, which hangs in a forked worker.
+    """
+    origin = among.mean(axis=0)
+    directions = (origin - among).T.astype(np.float32)
+    half_norms = (directions**2).sum(axis=0) / 2
+
+    def search(block: NDArray[np.float64]) -> NDArray[np.intp]:
+        farness = (block - origin).astype(np.float32) @ directions
+        farness += half_norms
+        if k == 1:
+            return farness.argmin(axis=1, keepdims=True)
+        return farness.argpartition(k - 1, axis=1)[:, :k].copy()
+
+    with threadpool_limits(1, "blas"):
+        return np.vstack(parallel_map(search, np.array_split(points, 1 + len(points) // 128)))
+
+
 def _affinities(centres: NDArray[np.float64], sizes: NDArray[np.intp]) -> sparse.csr_array:
     """Let every cell share one unit of weight among the cells of its nearest nodes."""
     n, k = len(centres), min(N_NEIGHBORS, len(centres))
-    distances, neighbors = NearestNeighbors(n_neighbors=k).fit(centres).kneighbors(centres)
-    reach = np.maximum(distances[:, -1:], np.finfo(float).tiny)
+    neighbors = _nearest(centres, centres, k)
+    distances = np.column_stack([np.linalg.norm(centres[j] - centres, axis=1) for j in neighbors.T])
+    reach = np.maximum(distances.max(axis=1, keepdims=True), np.finfo(float).tiny)
     shares = np.exp(-2 * (distances / reach) ** 2) * sizes[neighbors]
     shares *= (sizes / shares.sum(axis=1))[:, None]
     directed = sparse.csr_array((shares.ravel(), neighbors.ravel(), np.arange(n + 1) * k), (n, n))

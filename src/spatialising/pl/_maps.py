@@ -1,0 +1,192 @@
+"""Maps of values on the tissue: one panel for each slide and each thing shown."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, ListedColormap, Normalize
+from numpy.typing import NDArray
+
+from .._adata._fitted_tissue import Slide
+from ._colors import MISSING, add_legend
+from ._figure import AxesArgument, Drawn, Panels, plain
+
+_SIDE = 2.7  # inches, of a map's longer side
+_MAX_DOTS = 30_000  # beyond this, dots are smaller than the screen's pixels, and slow
+_CELLS_PER_PIXEL = 3
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A number for every cell, NaN where there is none, and how to colour it."""
+
+    title: str
+    values: NDArray[np.floating]
+    cmap: Colormap
+    limits: tuple[float, float]
+    legend: Mapping[str, str] | None = None  # None asks for a colour bar
+
+    @classmethod
+    def of_numbers(
+        cls,
+        title: str,
+        values: NDArray,
+        cmap: str | Colormap | None = None,
+        limits: tuple[float, float] | None = None,
+    ) -> "Layer":
+        """The scale is shared by all slides, and high values are drawn on top."""
+        finite = values[np.isfinite(values)]
+        low, high = limits or ((finite.min(), finite.max()) if len(finite) else (0, 1))
+        colors = plt.get_cmap(cmap).with_extremes(bad=MISSING)
+        return cls(title, values, colors, (low, high if high > low else low + 1))
+
+    @classmethod
+    def of_categories(
+        cls, title: str, values: pd.Categorical, colors: Mapping[str, str]
+    ) -> "Layer":
+        """`colors` maps the name of each category to its colour."""
+        names = [str(name) for name in values.categories]
+        cmap = ListedColormap([colors[name] for name in names] or [MISSING])
+        used = np.bincount(values.codes.astype(np.intp) + 1, minlength=len(names) + 1)[1:] > 0
+        legend = {name: colors[name] for name, shown in zip(names, used, strict=True) if shown}
+        codes = np.where(values.codes < 0, np.float32("nan"), values.codes)
+        return cls(title, codes, cmap.with_extremes(bad=MISSING), (-0.5, cmap.N - 0.5), legend)
+
+
+class _Canvas(Slide):
+    """A slide with the measurements that all its maps share."""
+
+    @cached_property
+    def image_key(self) -> str | None:
+        """The sharpest image whose scale is known."""
+        images, factors = self.visium.get("images", {}), self.visium.get("scalefactors", {})
+        usable = (k for k in ("hires", "lowres") if k in images and f"tissue_{k}_scalef" in factors)
+        return next(usable, None) if "spot_diameter_fullres" in factors else None
+
+    @cached_property
+    def scale(self) -> float:
+        """From coordinates to the units of the axes, which are the image's pixels."""
+        key = self.image_key
+        return float(self.visium["scalefactors"][f"tissue_{key}_scalef"]) if key else 1.0
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """Width and height, never so thin that a map is a line."""
+        width, height = np.ptp(self.x), np.ptp(self.y)
+        least = max(width, height) / 50 or 1.0
+        return max(width, least), max(height, least)
+
+    @cached_property
+    def spacing(self) -> float:
+        """The distance between cells, were they spread evenly."""
+        return float(np.sqrt(np.prod(self.extent) / len(self.cells)))
+
+    @cached_property
+    def pixels(self) -> tuple[NDArray[np.intp], tuple[int, int], float]:
+        """Each cell's pixel in a raster of the slide, the raster's shape, and a pixel's side."""
+        side = max(self.spacing * _CELLS_PER_PIXEL**0.5, max(self.extent) / 1000)
+        column, row = (((v - v.min()) / side).astype(np.intp) for v in (self.x, self.y))
+        shape = row.max() + 1, column.max() + 1
+        return row * shape[1] + column, shape, side
+
+
+def draw_maps(
+    slides: Sequence[Slide],
+    layers: Sequence[Layer],
+    *,
+    size: float = 1.0,
+    ncols: int | None = None,
+    ax: AxesArgument = None,
+    show: bool | None = None,
+) -> Drawn:
+    """Draw every layer on every slide; by default several slides get a row each."""
+    if ncols is None:
+        ncols = len(layers) if min(len(slides), len(layers)) > 1 else 4
+    canvases = [_Canvas(**vars(slide)) for slide in slides]
+    shape = np.max([np.divide(slide.extent, max(slide.extent)) for slide in canvases], axis=0)
+    width, height = _SIDE * shape.clip(0.4)
+    panels = Panels(len(slides) * len(layers), size=(width, height), ncols=ncols, ax=ax)
+    with_legend = canvases[0 if len(layers) > 1 else min(ncols, len(slides)) - 1]
+    for i, axis in enumerate(panels.axes):
+        slide, layer = canvases[i // len(layers)], layers[i % len(layers)]
+        _draw_map(axis, slide, layer, size)
+        titles = [layer.title, slide.name] if len(slides) > 1 else [layer.title]
+        axis.set_title("\n".join(plain(title, 30) for title in titles), fontsize="medium")
+        if layer.legend is None:
+            bar = axis.inset_axes((1.02, 0.2, 0.035, 0.6))
+            axis.figure.colorbar(ScalarMappable(Normalize(*layer.limits), layer.cmap), cax=bar)
+            bar.tick_params(labelsize="small")
+        elif layer.legend and slide is with_legend:
+            add_legend(axis, layer.legend)
+    return panels.finish(show)
+
+
+def _draw_map(ax: Axes, slide: _Canvas, layer: Layer, size: float) -> None:
+    margin = 0.02 * max(slide.extent) + slide.spacing / 2
+    left, right = slide.scale * np.array([slide.x.min() - margin, slide.x.max() + margin])
+    top, bottom = slide.scale * np.array([slide.y.min() - margin, slide.y.max() + margin])
+    if len(slide.cells) > _MAX_DOTS:
+        _draw_pixels(ax, slide, layer)
+    else:
+        inches = ax.bbox.size / ax.figure.dpi
+        points_per_unit = 72 * min(inches / [right - left, bottom - top])
+        _draw_dots(ax, slide, layer, size, points_per_unit)
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
+    ax.set_axis_off()
+
+
+def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_unit: float) -> None:
+    """Hand squidpy an object of its own: it edits what it is given, and needs it in memory."""
+    import squidpy as sq
+
+    values = layer.values[slide.cells]
+    order = np.argsort(np.nan_to_num(values, nan=-np.inf)) if layer.legend is None else slice(None)
+    cells = AnnData(
+        obs=pd.DataFrame({"value": values[order]}, index=np.arange(len(values)).astype(str)),
+        obsm={"spatial": np.column_stack([slide.x, slide.y])[order]},
+    )
+    if slide.image_key:
+        cells.uns["spatial"] = {"slide": slide.visium}
+        style = {"img_res_key": slide.image_key, "size": 1.3 * size}
+    else:
+        # squidpy's marker is half as wide as matplotlib's usual one.
+        style = {"shape": None, "size": (2 * size * slide.spacing * points_per_unit) ** 2}
+    with warnings.catch_warnings():
+        # squidpy's own use of anndata and matplotlib, about which a user can do nothing.
+        warnings.filterwarnings("ignore", ".*(obs_vector|set_bad).*deprecated")
+        sq.pl.spatial_scatter(
+            cells,
+            color="value",
+            library_id="slide",
+            cmap=layer.cmap,
+            norm=Normalize(*layer.limits),
+            na_color=MISSING,
+            colorbar=False,
+            linewidths=0,
+            ax=ax,
+            **style,
+        )
+
+
+def _draw_pixels(ax: Axes, slide: _Canvas, layer: Layer) -> None:
+    """Show in each pixel the cell that a scatter plot would have left on top."""
+    pixel, shape, side = slide.pixels
+    top = np.full(shape[0] * shape[1], np.nan, dtype=layer.values.dtype)
+    if layer.legend is None:
+        np.fmax.at(top, pixel, layer.values[slide.cells])
+    else:
+        top[pixel] = layer.values[slide.cells]
+    colors = layer.cmap(Normalize(*layer.limits)(top), bytes=True)
+    colors[np.bincount(pixel, minlength=len(top)) == 0] = 0
+    if slide.image_key:
+        ax.imshow(slide.visium["images"][slide.image_key])
+    x, y = slide.x.min(), slide.y.min()
+    extent = slide.scale * np.array([x, x + side * shape[1], y + side * shape[0], y])
+    ax.imshow(colors.reshape(*shape, 4), extent=tuple(extent), interpolation="nearest")

@@ -1,0 +1,186 @@
+"""Tissue maps of labels, selected genes, suspect labels and clusters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, zip_longest
+from typing import Any
+
+import pandas as pd
+from matplotlib.colors import Colormap, LinearSegmentedColormap
+
+from .._adata import Target, gene_names, read_gene_symbols, read_result, read_selection
+from .._adata._clusters import clusters_key
+from .._adata._fitted_tissue import FittedTissue
+from ._colors import category_colors, default_colors
+from ._figure import AxesArgument, Drawn, check_at_least
+from ._groups import GroupsArgument, choose_groups
+from ._maps import Layer, draw_maps
+
+SUSPECT = LinearSegmentedColormap.from_list("suspect", ["#e8e8e8", "#f4a04d", "#a50f15"])
+
+
+def spatial(
+    adata: Any,
+    color: str | Sequence[str] | None = None,
+    *,
+    key: str = "ising",
+    groups: GroupsArgument = None,
+    n_genes: int = 6,
+    gene_symbols: str | None = None,
+    library_id: str | Sequence[str] | None = None,
+    library_key: str | bool | None = None,
+    spatial_key: str | None = None,
+    img: bool = True,
+    size: float = 1.0,
+    cmap: str | Colormap | None = None,
+    table_key: str | None = None,
+    ncols: int | None = None,
+    ax: AxesArgument = None,
+    show: bool | None = None,
+) -> Drawn:
+    """Map the labels, how suspect each is, and the leading selected genes, slide by slide.
+
+    The maps show the fitted cells, over the slide's image if it has one, and a gene's colour scale
+    is the same on every slide. They are drawn by :func:`squidpy.pl.spatial_scatter`, except that a
+    slide of over 30,000 cells is drawn as pixels of a few cells each.
+
+    Parameters
+    ----------
+    adata, key, gene_symbols, table_key, ax, show
+        As in :func:`~spatialising.pl.path`.
+    color
+        Genes or ``obs`` columns to map instead. ``f"{key}_prob"`` gives the map of suspect labels,
+        which shows one minus that column: the model's probability of any other label.
+    groups, n_genes
+        Without `color`, map `n_genes` genes of these groups (by default all). Groups take turns,
+        and give the genes that are higher in them first.
+    library_id
+        The slides to draw; by default all.
+    library_key, spatial_key
+        The slides and the coordinates, if not those of the selection.
+    img
+        Whether to draw the image in ``uns["spatial"]``.
+    size
+        A factor on the dots' diameter.
+    cmap
+        The colour map of genes and numeric columns.
+    ncols
+        Panels in a row. By default four, but several slides get a row each.
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> adata = sp.sim.tissue(600, 60, n_domains=2, n_markers=1)
+    >>> sp.tl.ising_select(adata, "domain")
+    >>> axes = sp.pl.spatial(adata, ["domain", "marker_0", "ising_prob"], show=False)
+    >>> [ax.get_title() for ax in axes]
+    ['domain', 'marker_0', 'suspect labels']
+    """
+    check_at_least(0, n_genes=n_genes)
+    target = Target(adata, table_key=table_key)
+    result = read_selection(target.adata, key)
+    tissue = FittedTissue(target, key, result["params"])
+    slides = tissue.slides(library_id, library_key=library_key, spatial_key=spatial_key, img=img)
+    if color is None:
+        columns = [result["params"]["labels_key"], f"{key}_prob"]
+        genes = _leading_genes(tissue, result, groups)[:n_genes]
+        shown = [(name, False) for name in columns] + [(gene, True) for gene in genes]
+    else:
+        names = [color] if isinstance(color, str) else list(color)
+        shown = [(name, name not in target.adata.obs.columns) for name in names]
+        genes = [name for name, is_gene in shown if is_gene]
+    if not shown:
+        raise ValueError("color is empty. Name a gene or a column of obs, or leave it out.")
+
+    titles = read_gene_symbols(target.adata, genes, gene_symbols)
+    values = tissue.expression(genes, gene_symbols) if genes else []
+    of_genes = (Layer.of_numbers(*gene, cmap) for gene in zip(titles, values, strict=True))
+    layers = [
+        next(of_genes) if is_gene else _column_layer(tissue, key, name, cmap)
+        for name, is_gene in shown
+    ]
+    return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
+
+
+def recluster(
+    adata: Any,
+    key: str = "ising",
+    *,
+    key_added: str | None = None,
+    library_id: str | Sequence[str] | None = None,
+    library_key: str | bool | None = None,
+    spatial_key: str | None = None,
+    img: bool = True,
+    size: float = 1.0,
+    table_key: str | None = None,
+    ncols: int | None = None,
+    ax: AxesArgument = None,
+    show: bool | None = None,
+) -> Drawn:
+    """Map the labels beside the clusters of :func:`spatialising.tl.recluster`.
+
+    A cluster that is named after a group has that group's colour.
+
+    Parameters
+    ----------
+    adata, key, table_key, ax, show
+        As in :func:`~spatialising.pl.path`.
+    key_added
+        Where the clusters were stored, if not in ``f"{key}_leiden"``.
+    library_id, library_key, spatial_key, img, size, ncols
+        As in :func:`~spatialising.pl.spatial`.
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> adata = sp.sim.tissue(600, 60, n_domains=2)
+    >>> sp.tl.ising_select(adata, "domain")
+    >>> sp.tl.recluster(adata)
+    >>> labels, clusters = sp.pl.recluster(adata, show=False)
+    """
+    target = Target(adata, table_key=table_key)
+    adata, key_added = target.adata, clusters_key(key, key_added)
+    summary = read_result(adata, key_added, "recluster")
+    key = summary["params"]["key"]
+    result = read_selection(adata, key)
+    tissue = FittedTissue(target, key, result["params"])
+    slides = tissue.slides(library_id, library_key=library_key, spatial_key=spatial_key, img=img)
+
+    labels_key = result["params"]["labels_key"]
+    labels, clusters = tissue.categories(labels_key), tissue.categories(key_added)
+    colors = category_colors(adata, labels_key, labels.categories)
+    unmatched = [name for name in clusters.categories if name not in colors]
+    spare = default_colors(len(colors) + len(unmatched))
+    spare = [color for color in spare if color not in colors.values()] + spare
+    colors.update(zip(unmatched, spare, strict=False))
+    count = len(result["selected_genes"])
+    title = f"{count} gene{'s' * (count != 1)} alone: ARI {summary['ari']:.2f}"
+    left = Layer.of_categories(labels_key, labels, colors)
+    right = Layer.of_categories(title, clusters, colors)
+    shared = {**(left.legend or {}), **(right.legend or {})}
+    layers = [replace(left, legend={}), replace(right, legend=shared)]
+    return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
+
+
+def _leading_genes(
+    tissue: FittedTissue, result: Mapping[str, Any], groups: GroupsArgument
+) -> list[str]:
+    """The selected genes that the object still has, with the groups taking turns."""
+    listed = result["groups"]["group"] if groups is None else groups
+    queues = []
+    for group in choose_groups(tissue.adata, result, listed):
+        table = group.rows(result["coefficients"])  # strongest first
+        queues.append((table.loc[table["coef"] > 0, "gene"], table.loc[table["coef"] < 0, "gene"]))
+    turns = (chain(*zip_longest(*of_one_sign)) for of_one_sign in zip(*queues, strict=True))
+    present = gene_names(tissue.adata, result)
+    return [gene for gene in dict.fromkeys(chain(*turns)) if gene in present]
+
+
+def _column_layer(tissue: FittedTissue, key: str, name: str, cmap: str | Colormap | None) -> Layer:
+    values = tissue.column(name)
+    if isinstance(values, pd.Categorical):
+        colors = category_colors(tissue.adata, name, values.categories)
+        return Layer.of_categories(name, values, colors)
+    if name == f"{key}_prob":
+        return Layer.of_numbers("suspect labels", 1 - values, SUSPECT, (0, 1))
+    return Layer.of_numbers(name, values, cmap)

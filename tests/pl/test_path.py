@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import spatialising as sp
+
+
+def of_group(adata, table, group):
+    return adata.uns["ising"][table].query("group == @group")
+
+
+def test_named_curves_cross_the_chosen_penalty_at_the_stored_coefficients(fitted):
+    fitted.var["symbol"] = fitted.var_names.str.upper()
+    ax = sp.pl.path(fitted, "domain_2", gene_symbols="symbol", show=False)
+    chosen = of_group(fitted, "groups", "domain_2")["lambda"].item()
+    expected = of_group(fitted, "coefficients", "domain_2")
+    curves = {line.get_label(): dict(line.get_xydata()) for line in ax.lines}
+    assert {text.get_text() for text in ax.texts} == set(expected["gene"].str.upper())
+    for gene, coef in zip(expected["gene"], expected["coef_penalized"], strict=True):
+        assert curves[gene.upper()][chosen] == pytest.approx(coef, rel=1e-5)
+    assert [line.get_xdata()[0] for line in ax.lines if line.get_linestyle() == "--"] == [chosen]
+
+
+@pytest.mark.parametrize("name", ["bic", "ebic"])
+def test_the_dot_is_at_the_minimum_of_the_criterion(name, fitted):
+    sp.tl.ising_select(fitted, "domain", criterion=name)
+    ax = sp.pl.criterion(fitted, "domain_0", show=False)
+    dashes, curve, dot = ax.lines
+    np.testing.assert_array_equal(dot.get_xydata()[0], min(curve.get_xydata(), key=lambda p: p[1]))
+    assert dashes.get_xdata()[0] == dot.get_xydata()[0, 0]
+    assert ax.get_ylabel() == name.upper()
+
+
+def test_titles_say_what_was_compared(fitted):
+    def titles(**options):
+        sp.tl.ising_select(fitted, "label", **options)
+        return [ax.get_title() for ax in np.ravel(sp.pl.path(fitted, show=False))]
+
+    fitted.obs["label"] = fitted.obs["domain"].cat.codes
+    assert titles(groups=[0, 2]) == ["0", "2"]
+    assert titles(reference=1) == ["0 vs 1", "2 vs 1"]
+    fitted.obs["label"] = fitted.obs["label"] == fitted.obs["label"].value_counts().idxmin()
+    assert titles() == ["True vs False"]

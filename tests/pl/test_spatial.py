@@ -1,0 +1,113 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+
+import spatialising as sp
+from spatialising.pl import _maps
+
+
+def colors_at(ax, points):
+    """What a reader sees at these points of a map."""
+    ax.figure.set_dpi(200)
+    ax.figure.canvas.draw()
+    picture = np.asarray(ax.figure.canvas.buffer_rgba())[::-1]
+    x, y = ax.transData.transform(points).astype(int).T
+    return picture[y, x] / 255
+
+
+def visium(shade, scale=0.1):
+    return {
+        "images": {"lowres": np.full((300, 300, 3), shade)},
+        "scalefactors": {"tissue_lowres_scalef": scale, "spot_diameter_fullres": 55.0},
+    }
+
+
+@pytest.fixture(params=["dots", "pixels"])
+def _both_ways(request, monkeypatch):
+    if request.param == "pixels":
+        monkeypatch.setattr(_maps, "_MAX_DOTS", 0)
+        monkeypatch.setattr(_maps, "_CELLS_PER_PIXEL", 0.31)
+
+
+@pytest.mark.usefixtures("_both_ways")
+@pytest.mark.parametrize("scale", [None, 0.1], ids=["bare", "image"])
+def test_each_cell_shows_its_own_value(scale, fitted):
+    fitted.uns["domain_colors"] = palette = np.array(["#ff0000", "#00ff00", "#0000ff"])
+    if scale:
+        fitted.uns["spatial"] = {"section": visium(0.5, scale)}
+    axes = sp.pl.spatial(fitted, ["domain", "marker_0", "ising_prob"], show=False)
+    points = fitted.obsm["spatial"] * (scale or 1)
+    labels, gene, suspect = (colors_at(ax, points) for ax in axes)
+    # A cell on the very edge of its pixel may be sampled just outside it.
+    assert np.mean([to_hex(c) for c in labels] == palette[fitted.obs["domain"].cat.codes]) > 0.8
+    values = fitted[:, "marker_0"].X.toarray().ravel()
+    assert np.mean(abs(gene - plt.get_cmap()(values / values.max())).max(axis=1) < 0.02) > 0.8
+    assert suspect[fitted.obs["ising_prob"].argmin(), 2] < np.median(suspect[:, 2]) - 0.2
+    assert axes[0].yaxis_inverted()
+    assert any(image.get_array().shape == (300, 300, 3) for image in axes[0].images) == bool(scale)
+
+
+def test_by_default_groups_take_turns_to_show_a_marker(fitted):
+    titles = [ax.get_title() for ax in sp.pl.spatial(fitted, n_genes=3, show=False)]
+    assert titles[:2] == ["domain", "suspect labels"]
+    assert list(fitted.var.loc[titles[2:], "marker_of"]) == ["domain_0", "domain_1", "domain_2"]
+
+
+def test_reads_the_selections_layer_and_cells_by_symbol(fitted):
+    fitted.layers["doubled"] = 2 * fitted.X
+    fitted.var["symbol"] = fitted.var_names.str.upper()
+    keep = np.arange(fitted.n_obs) % 3 > 0
+    fitted.obsm["spatial"][~keep] = np.nan
+    sp.tl.ising_select(fitted, "domain", layer="doubled", mask_obs=keep)
+    ax = sp.pl.spatial(fitted, "MARKER_1", gene_symbols="symbol", show=False)
+    expected = 2 * fitted[keep, "marker_1"].X.toarray().ravel()
+    np.testing.assert_array_equal(ax.collections[0].get_array(), np.sort(expected))
+    with pytest.raises(KeyError, match="Did you mean 'marker_1'"):
+        sp.pl.spatial(fitted, "marker1")
+
+
+def test_slides_get_their_own_panel_and_image_on_one_scale(assert_legible):
+    adata = sp.sim.tissue(200, 20, n_domains=2, n_slides=2)
+    adata.uns["spatial"] = {"slide_1": visium(0.75), "slide_0": visium(0.25)}
+    sp.tl.ising_select(adata, "domain")
+    axes = sp.pl.spatial(adata, "marker_0", show=False)
+    assert [ax.get_title() for ax in axes] == ["marker_0\nslide_0", "marker_0\nslide_1"]
+    assert [ax.images[0].get_array().max() for ax in axes] == [0.25, 0.75]
+    assert axes[0].collections[0].get_clim() == axes[1].collections[0].get_clim()
+    assert_legible(axes[0].figure)
+    assert not sp.pl.spatial(adata, "domain", library_id="slide_1", img=False, show=False).images
+    with pytest.raises(KeyError, match="slide_1"):
+        sp.pl.spatial(adata, library_id="slide1")
+
+    alone = adata[adata.obs["slide"] == "slide_1"].copy()
+    sp.tl.ising_select(alone, "domain")
+    assert sp.pl.spatial(alone, "domain", show=False).images[0].get_array().max() == 0.75
+
+
+def test_a_subset_is_drawn_with_a_warning(fitted):
+    with pytest.warns(UserWarning, match="stale"):
+        axes = sp.pl.spatial(fitted[:100, 2:], show=False)
+    assert len(axes[0].collections[0].get_offsets()) == 100
+    assert "marker_0" not in [ax.get_title() for ax in axes]
+
+
+def test_a_table_of_a_spatialdata(fitted):
+    from spatialdata import SpatialData
+    from spatialdata.models import TableModel
+
+    sdata = SpatialData(tables={"table": TableModel.parse(fitted)})
+    assert len(sp.pl.recluster(sdata, table_key="table", show=False)) == 2
+
+
+def test_clusters_share_the_colours_of_the_groups_they_match(fitted):
+    fitted.uns["domain_colors"] = ["#ff0000", "#00ff00", "#1f77b4"]
+    sp.tl.recluster(fitted, n_clusters=4, key_added="four")
+    _, ax = sp.pl.recluster(fitted, key_added="four", show=False)
+    seen = [to_hex(color) for color in colors_at(ax, fitted.obsm["spatial"])]
+    pairs = pd.DataFrame({"name": fitted.obs["four"], "color": seen}).drop_duplicates()
+    colors = dict(pairs.to_numpy())
+    assert len(pairs) == len(set(colors.values())) == 4
+    assert [colors[f"domain_{i}"] for i in range(3)] == fitted.uns["domain_colors"]
+    assert f"ARI {fitted.uns['four']['ari']:.2f}" in ax.get_title()
