@@ -1,0 +1,89 @@
+"""Find wrong labels, and estimate the model as if they were right."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+from anndata import AnnData
+
+from .._adata import Target, log, progress_bar, reopen, scanpy_threads
+from .._adata._denoised import read_noisy_labels, write_denoised
+from ..model._denoise import denoise
+from ..model._graph import check_k
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+
+def ising_denoise(
+    adata: "AnnData | SpatialData",
+    key: str = "ising",
+    *,
+    k: int = 6,
+    rng: int | np.random.Generator | None = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> "AnnData | SpatialData | None":
+    """Estimate which labels are wrong, from the neighbours and the genes of a selection.
+
+    The true labels follow the joint Potts model, and each observed label may have been replaced at
+    random. That describes scattered mistakes; a whole region under the wrong name is not found.
+    Your labels stay as they are.
+
+    Parameters
+    ----------
+    adata
+        An object that holds a result of :func:`ising_select`. Its cells, slides, layer and
+        covariates are used again.
+    key
+        That result's `key_added`.
+    k
+        Nearest neighbours of each cell. It is ignored if the selection used `connectivity_key`.
+    rng
+        A seed or generator for the Gibbs sampler.
+    table_key, n_jobs, copy
+        As in :func:`ising_select`.
+
+    Returns
+    -------
+    `None`, or the copy. With the default key these fields are set:
+
+    ``obs["ising_denoised"]``
+        The likeliest true label, as a string. Cells that were not fitted keep theirs.
+    ``obs["ising_error_prob"]``
+        The probability that the given label is wrong; NaN if the cell was not fitted.
+    ``uns["ising"]["denoise"]``
+        `flip_rate`, the estimated share of wrong labels; `n_changed`; a `note`; and `beta` and
+        `coefficients`, corrected for the noise. A gene that adds nothing to the neighbours and
+        the other genes has the coefficient 0.
+
+    See Also
+    --------
+    spatialising.pl.denoise
+
+    Examples
+    --------
+    >>> import spatialising as sp
+    >>> adata = sp.sim.tissue(n_genes=100, label_noise=0.1)
+    >>> sp.tl.ising_select(adata, "domain")
+    >>> sp.tl.ising_denoise(adata)
+    >>> round(adata.uns["ising"]["denoise"]["flip_rate"], 1)
+    0.1
+    >>> bool((adata.obs["ising_denoised"] != adata.obs["true_domain"]).mean() < 0.02)
+    True
+    """
+    check_k(k)
+    generator = np.random.default_rng(rng)
+    selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
+    log("info", f"repairing the labels of {selection.params['labels_key']!r}")
+    with scanpy_threads(n_jobs), progress_bar("repairing labels") as progress:
+        noisy = read_noisy_labels(selection, k)
+        repair = denoise(
+            noisy.X, noisy.selected, noisy.codes, noisy.graph, noisy.covariates, generator, progress
+        )
+    settings = {"k": k, "rng": int(rng) if isinstance(rng, Integral) else None}
+    returned = write_denoised(selection, noisy, repair, settings)
+    log("info", f"    about {repair.error_probability.mean():.1%} of them are wrong")
+    log("hint", f"added obs['{key}_denoised'], obs['{key}_error_prob'] and uns['{key}']['denoise']")
+    return returned
