@@ -68,7 +68,7 @@ def test_never_splits_identical_cells(n_values):
     assert adjusted_rand_score(values, run(values[:, None] * 1.0, n_clusters=5).codes) == 1
 
 
-def test_landmarks_stand_in_for_many_cells(monkeypatch):
+def test_a_sample_stands_in_for_many_cells(monkeypatch):
     monkeypatch.setattr(_cluster, "MAX_NODES", 200)
     X, groups = markers(5, 20)
     assert adjusted_rand_score(groups, run(X, n_clusters=5).codes) > 0.95

@@ -26,7 +26,7 @@ N_NEIGHBORS = 15  # scanpy's default, counting the node itself
 # Cells merge on a grid with this step, in units of their root mean square distance from their
 # centre. The 15 nearest boxes reach seven steps along a line and two in a plane: about as far.
 GRID_STEP_LINE, GRID_STEP = 0.1, 0.3
-MAX_NODES = 10_000  # keeps the exact neighbour search linear in the number of cells
+MAX_NODES = 10_000  # beyond this a sample is clustered, so time is linear in the cells
 RESOLUTION_RANGE = (1e-4, 1e4)
 MIN_CORRELATION = 0.25  # between being in a cluster and being in the group that it matches
 
@@ -53,15 +53,23 @@ def cluster(
     There are fewer than `n_clusters` only if the rows take too few distinct values.
     """
     nodes = _merge_similar_cells(X, rng)
-    centres, sizes = _centres(X, nodes), np.bincount(nodes)
-    leiden = _Leiden(_affinities(centres, sizes), seed=int(rng.integers(2**32)))
+    everything, sizes = _means(X, nodes, np.ones(len(X))), np.bincount(nodes)
+    if len(sizes) > MAX_NODES:  # nodes come in random order, so every so-manyth cell is a sample
+        sizes = np.diff(sizes.cumsum() * MAX_NODES // len(X), prepend=0)
+    centres, sizes = everything[sizes > 0], sizes[sizes > 0]
+    neighbors = _nearest(centres, centres, min(N_NEIGHBORS, len(centres)))
+    affinities = _affinities(centres, sizes, neighbors)
+    leiden = _Leiden(affinities, seed=int(rng.integers(2**32)))
     if resolution is not None:
-        codes = leiden(resolution)[nodes]
+        codes = leiden(resolution)
     elif n_clusters is not None:
-        node_codes, resolution = _search(leiden, min(n_clusters, len(sizes)))
-        codes = _merge_closest(X, node_codes[nodes], n_clusters)
+        codes, resolution = _search(leiden, min(n_clusters, len(sizes)))
+        codes = _merge_closest(centres, sizes, codes, n_clusters)
     else:
         raise ValueError("Give n_clusters or resolution.")
+    if len(centres) < len(everything):
+        codes = _extend(codes, centres, neighbors, everything)
+    codes = codes[nodes]
     by_size = np.argsort(-np.bincount(codes), kind="stable")
     return Clustering(np.argsort(by_size)[codes], float(resolution))
 
@@ -86,26 +94,19 @@ def match_groups(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> 
 
 
 def _merge_similar_cells(X: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np.intp]:
-    """Each cell's node. Nodes are numbered by expression, so the order of rows does not matter."""
+    """Each cell's node. Nodes are numbered by a hash of expression, whatever the order of rows."""
     spread = np.sqrt(sum(gene.var(dtype=float) for gene in X.T)) or 1.0
     step = spread * (GRID_STEP_LINE if X.shape[1] == 1 else GRID_STEP)
     # Sorting by one hash of each cell's grid box is far quicker than sorting whole rows.
     hashes = np.zeros(len(X), dtype=np.int64)
-    for gene, multiplier in zip(X.T, rng.integers(2**63, size=X.shape[1]), strict=True):
-        hashes += np.rint((gene - gene.min()) / step).astype(np.int64) * multiplier
-    nodes = np.unique(hashes, return_inverse=True)[1]
-    sizes = np.bincount(nodes)
-    if len(sizes) <= MAX_NODES:
-        return nodes
-    centres = _centres(X, nodes)
-    landmarks = rng.choice(len(sizes), MAX_NODES, replace=False, p=sizes / len(X))
-    nearest = _nearest(centres, centres[landmarks], 1)[:, 0]
-    return np.unique(nearest, return_inverse=True)[1][nodes]
+    for gene in X.T:
+        hashes += np.rint((gene - gene.min()) / step).astype(np.int64) * rng.integers(2**63)
+    return np.unique(hashes, return_inverse=True)[1]
 
 
-def _centres(X: NDArray[np.floating], codes: NDArray[np.intp]) -> NDArray[np.float64]:
-    sizes = np.bincount(codes)
-    return np.column_stack([np.bincount(codes, gene) / sizes for gene in X.T])
+def _means(X: NDArray[np.floating], codes: NDArray[np.intp], weights: NDArray) -> NDArray:
+    totals = np.bincount(codes, weights)
+    return np.column_stack([np.bincount(codes, weights * gene) / totals for gene in X.T])
 
 
 def _nearest(points: NDArray[np.float64], among: NDArray[np.float64], k: int) -> NDArray[np.intp]:
@@ -128,10 +129,9 @@ def _nearest(points: NDArray[np.float64], among: NDArray[np.float64], k: int) ->
         return np.vstack(parallel_map(search, np.array_split(points, 1 + len(points) // 128)))
 
 
-def _affinities(centres: NDArray[np.float64], sizes: NDArray[np.intp]) -> sparse.csr_array:
+def _affinities(centres: NDArray, sizes: NDArray, neighbors: NDArray) -> sparse.csr_array:
     """Let every cell share one unit of weight among the cells of its nearest nodes."""
-    n, k = len(centres), min(N_NEIGHBORS, len(centres))
-    neighbors = _nearest(centres, centres, k)
+    n, k = neighbors.shape
     distances = np.column_stack([np.linalg.norm(centres[j] - centres, axis=1) for j in neighbors.T])
     reach = np.maximum(distances.max(axis=1, keepdims=True), np.finfo(float).tiny)
     shares = np.exp(-2 * (distances / reach) ** 2) * sizes[neighbors]
@@ -185,11 +185,9 @@ def _search(leiden: _Leiden, n_clusters: int) -> tuple[NDArray[np.intp], float]:
     return finer or (codes, low)
 
 
-def _merge_closest(
-    X: NDArray[np.floating], codes: NDArray[np.intp], n_clusters: int
-) -> NDArray[np.intp]:
+def _merge_closest(points: NDArray, weights: NDArray, codes: NDArray, n_clusters: int) -> NDArray:
     """Join clusters by Ward's rule: no resolution joins the separate pieces of a graph."""
-    centres, sizes = _centres(X, codes), np.bincount(codes).astype(float)
+    centres, sizes = _means(points, codes, weights), np.bincount(codes, weights)
     merged = np.arange(len(sizes))
     while len(sizes) > n_clusters:
         cost = squareform(pdist(centres, "sqeuclidean")) / np.add.outer(1 / sizes, 1 / sizes)
@@ -200,3 +198,15 @@ def _merge_closest(
         centres, sizes = np.delete(centres, gone, axis=0), np.delete(sizes, gone)
         merged = np.where(merged == gone, kept, merged - (merged > gone))
     return merged[codes]
+
+
+def _extend(codes: NDArray, sample: NDArray, neighbors: NDArray, points: NDArray) -> NDArray:
+    """Give every point the cluster of the nearest in the sample.
+
+    Each of those is first averaged with its neighbours in its cluster: among many genes, the
+    nearest single cell is largely decided by noise.
+    """
+    alike = codes[neighbors] == codes[:, None]
+    sums = sum(same[:, None] * sample[j] for same, j in zip(alike.T, neighbors.T, strict=True))
+    nearest = _nearest(points, sums / alike.sum(axis=1, keepdims=True), 1)[:, 0]
+    return np.unique(codes[nearest], return_inverse=True)[1]

@@ -89,7 +89,7 @@ class Panels:
         for i, ax in enumerate(self.axes):
             inner = ax.get_position(original=True).transformed(figure.transFigure)
             outer = ax.get_tightbbox() or inner
-            margins[i] = (outer.extents - inner.extents) * [-1, -1, 1, 1] / figure.dpi
+            margins[i] = np.subtract(outer.extents, inner.extents) * [-1, -1, 1, 1] / figure.dpi
         left, below, right, above = margins.clip(0).reshape(*self._shape, 4).transpose(2, 0, 1)
         xs, width = _line_up(left.max(axis=0), self._size[0], right.max(axis=0))
         tops, height = _line_up(above.max(axis=1), self._size[1], below.max(axis=1))

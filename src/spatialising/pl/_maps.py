@@ -135,7 +135,7 @@ def _draw_map(ax: Axes, slide: _Canvas, layer: Layer, size: float) -> None:
     if len(slide.cells) > _MAX_DOTS:
         _draw_pixels(ax, slide, layer)
     else:
-        inches = ax.bbox.size / ax.figure.dpi
+        inches = np.divide(ax.bbox.size, ax.figure.dpi)
         points_per_unit = 72 * min(inches / [right - left, bottom - top])
         _draw_dots(ax, slide, layer, size, points_per_unit)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
@@ -148,10 +148,8 @@ def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_u
 
     values = layer.values[slide.cells]
     order = np.argsort(np.nan_to_num(values, nan=-np.inf)) if layer.legend is None else slice(None)
-    cells = AnnData(
-        obs=pd.DataFrame({"value": values[order]}, index=np.arange(len(values)).astype(str)),
-        obsm={"spatial": np.column_stack([slide.x, slide.y])[order]},
-    )
+    cells = AnnData(obs=pd.DataFrame({"value": values[order]}, np.arange(len(values)).astype(str)))
+    cells.obsm["spatial"] = np.column_stack([slide.x, slide.y])[order]
     if slide.image_key:
         cells.uns["spatial"] = {"slide": slide.visium}
         style = {"img_res_key": slide.image_key, "size": 1.3 * size}

@@ -93,7 +93,7 @@ def spatial(
         raise ValueError("color is empty. Name a gene or a column of obs, or leave it out.")
 
     titles = read_gene_symbols(target.adata, genes, gene_symbols)
-    values = tissue.expression(genes, gene_symbols) if genes else []
+    values = tissue.expression(genes, gene_symbols)
     of_genes = (Layer.of_numbers(*gene, cmap) for gene in zip(titles, values, strict=True))
     layers = [
         next(of_genes) if is_gene else _column_layer(tissue, key, name, cmap)
