@@ -43,7 +43,7 @@ def read_covariates(
     design = sparse.hstack(blocks, format="csc")
     kept = _independent_columns(design)
     owners = np.repeat(np.arange(len(keys)), [block.shape[1] for block in blocks])
-    for unused in np.setdiff1d(np.arange(len(keys)), owners[kept]):
+    for unused in np.setdiff1d(np.arange(len(keys)), owners[kept]) if check_labels else ():
         log("info", f"    dropping the covariate {keys[unused]!r}, which is constant or redundant")
     if not len(kept):
         return None

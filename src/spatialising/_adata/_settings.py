@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._threads import threads
@@ -30,8 +31,22 @@ def scanpy_threads(n_jobs: int | None) -> AbstractContextManager[None]:
     return threads(n_jobs)
 
 
+@dataclass(frozen=True)
+class Progress:
+    """Call it with the fraction done."""
+
+    report: Callable[[float], None]
+
+    def __call__(self, fraction: float) -> None:
+        self.report(fraction)
+
+    def part(self, index: int, count: int) -> "Progress":
+        """The progress of one of `count` equal parts of the work."""
+        return Progress(lambda fraction: self.report((index + fraction) / count))
+
+
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(description: str) -> Iterator[Progress]:
     """Yield a callable that takes the fraction done, and shows a bar once the wait is long."""
     scanpy, start, bar = _scanpy(), time.monotonic(), None
     silent = scanpy is not None and scanpy.settings.verbosity == scanpy.Verbosity.error
@@ -50,7 +65,7 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
             bar.update(max(0, min(100, int(100 * fraction)) - bar.n))
 
     with ExitStack() as stack:
-        yield report
+        yield Progress(report)
 
 
 def _scanpy() -> Any:

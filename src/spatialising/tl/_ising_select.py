@@ -178,13 +178,8 @@ def ising_select(
         )
         fits: dict[str, GroupFit] = {}
         for done, comparison in enumerate(comparisons):
-            fits |= _fit(
-                comparison,
-                expression.matrix,
-                settings,
-                multiclass,
-                lambda fraction, done=done: progress((done + fraction) / len(comparisons)),  # type: ignore[misc]
-            )
+            report = progress.part(done, len(comparisons))
+            fits |= _fit(comparison, expression.matrix, settings, multiclass, report)
 
     log_odds = {cells.groups.index(g): sign * fit.log_odds for g, (fit, sign) in fits.items()}
     own_label = against_rest if cells.reference is None else against_reference
