@@ -58,7 +58,10 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         codes, names = column.array.codes, [group_name(v) for v in column.array.categories]
         ordered = list(dict.fromkeys(names))
     else:
-        codes, values = pd.factorize(column)
+        try:
+            codes, values = pd.factorize(column)
+        except TypeError as error:
+            raise TypeError(f"obs[{column.name!r}] must hold one label a cell ({error}).") from None
         names = [group_name(value) for value in values]
         ordered = list(dict.fromkeys(names))
         if len(ordered) <= MAX_GROUPS:  # more are refused, or their order is never shown

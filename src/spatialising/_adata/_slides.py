@@ -9,11 +9,11 @@ from anndata import AnnData
 from scipy.spatial import KDTree
 
 from ._frames import read_column
-from ._labels import factorize
+from ._labels import factorize, group_name
 from ._settings import log
 from ._spatialdata import annotation
 
-_SLIDE_LIKE = re.compile(r"sample|section|slide|slice|librar|batch|fov|puck|orig.ident", re.I)
+_SLIDE_LIKE = re.compile(r"(?<![a-z])(sample|section|slide|slice|librar|batch|fov|puck|orig.ident)")
 _REMEDY = "or library_key=False if all cells do lie in one piece of tissue."
 _PROBED_CELLS = 4000
 
@@ -50,28 +50,31 @@ def _declared_key(adata: AnnData, rows: np.ndarray) -> str | None:
     libraries = adata.uns.get("spatial")
     if not isinstance(libraries, Mapping) or len(libraries) < 2:
         return None
-    for key in _slide_like_first(adata):
+    for key in sorted(_columns(adata), key=_is_slide_like, reverse=True):
         column = read_column(adata.obs, key)
-        # Slides named 0 and 1 would match any flag or count.
-        is_number = pd.api.types.is_numeric_dtype(column)
-        if is_number and not _SLIDE_LIKE.search(str(key)):
+        first = group_name(column.iloc[rows[0]])
+        # Clusters and flags would match libraries that are named 0, 1, 2.
+        if first not in libraries or (re.fullmatch(r"\d\d?", first) and not _is_slide_like(key)):
             continue
-        if factorize(column.iloc[rows[:1]].astype(object))[1][:1] in ([n] for n in libraries):
-            codes, names = factorize(column.iloc[rows])
-            present = {names[code] for code in pd.unique(codes) if code >= 0}
-            if len(present) > 1 and present <= set(libraries):
-                return key
+        codes, names = factorize(column.iloc[rows])
+        present = {names[code] for code in pd.unique(codes) if code >= 0}
+        if len(present) > 1 and present <= set(libraries):
+            return key
     return None
 
 
-def _slide_like_first(adata: AnnData) -> list[str]:
-    columns = adata.obs.columns.drop_duplicates(keep=False)
-    return sorted(columns, key=lambda key: not _SLIDE_LIKE.search(str(key)))
+def _columns(adata: AnnData) -> pd.Index:
+    return adata.obs.columns.drop_duplicates(keep=False)
+
+
+def _is_slide_like(key: object) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+    return _SLIDE_LIKE.search(words) is not None
 
 
 def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
     suspects = {}
-    for key in filter(lambda key: _SLIDE_LIKE.search(str(key)), _slide_like_first(adata)):
+    for key in filter(_is_slide_like, _columns(adata)):
         codes = pd.factorize(read_column(adata.obs, key).iloc[rows])[0] + 1
         # Barcodes and measurements have such names too, but hardly any cells to a value.
         if 1 < np.count_nonzero(np.bincount(codes)) <= len(rows) / 10:
@@ -104,7 +107,7 @@ def _crossing_allowed(sizes: np.ndarray) -> float:
     shares = sizes / sizes.sum()
     if_mixed = 1 - shares @ shares
     along_borders = 2 * np.sqrt(sizes).sum() / sizes.sum()
-    return float(np.clip(along_borders, 0.2 * if_mixed, 0.5 * if_mixed))
+    return float(np.clip(along_borders, 0.2 * if_mixed, 0.6 * if_mixed))
 
 
 def _share_coinciding(positions: np.ndarray) -> float:

@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from tools import snapshot, tissue
+
+import spatialising as sp
+
+
+def shuffled(adata):
+    return adata[np.random.default_rng(0).permutation(adata.n_obs)].copy()
+
+
+def test_the_order_of_rows_does_not_matter(tool, adata, clean):
+    tool.assert_same(tool(shuffled(adata)), clean)
+
+
+@pytest.mark.filterwarnings("ignore:Observation names are not unique")
+def test_cells_may_share_names(tool, adata, clean):
+    adata.obs_names = [f"barcode_{i % 100}" for i in range(adata.n_obs)]
+    tool.assert_same(tool(adata), clean)
+
+
+FORMS = {
+    "frame": lambda xy, index: pd.DataFrame(xy, index, ["x", "y"]),
+    "text": lambda xy, index: xy.astype(str),
+    "frame of text": lambda xy, index: pd.DataFrame(xy, index).astype("string"),
+    "categories of text": lambda xy, index: pd.DataFrame(xy, index).astype(str).astype("category"),
+    "nullable": lambda xy, index: pd.DataFrame(xy, index).astype("Float64"),
+    "uint16": lambda xy, index: (xy * 30).round().astype(np.uint16),
+    "float32 in other units": lambda xy, index: (xy * 0.37 + 1000).astype(np.float32),
+    "metres": lambda xy, index: xy * 1e-6,
+    "sparse": lambda xy, index: sparse.csr_matrix(xy),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_any_form_of_coordinates_gives_the_same_and_is_not_changed(tool, adata, clean, form):
+    adata.obsm["spatial"] = FORMS[form](adata.obsm["spatial"], adata.obs_names)
+    before = snapshot(adata.obsm)
+    tool.assert_same(tool(adata), clean)
+    assert snapshot(adata.obsm) == before
+
+
+def test_a_third_dimension_is_used():
+    adata = tissue(n_slides=2)
+    height = 1000.0 * adata.obs["slide"].cat.codes.to_numpy()
+    adata.obsm["xyz"] = np.column_stack([adata.obsm["spatial"], height])
+    sp.tl.ising_select(adata, "domain", 6, spatial_key="xyz")
+    first, second = adata.obsp["ising_connectivities"].nonzero()
+    assert (height[first] == height[second]).all()
+
+
+def test_cells_at_one_position_do_not_depend_on_their_order(tool, adata):
+    adata.obsm["spatial"][:90] = adata.obsm["spatial"][:90:9].repeat(9, axis=0)
+    tool.assert_same(tool(shuffled(adata)), tool(adata))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, None, ""])
+def test_missing_coordinates_are_refused_with_their_count(refuses, adata, bad):
+    positions = adata.obsm["spatial"].astype(float if isinstance(bad, float) else object)
+    positions[:7, 0] = positions[:2, 1] = bad
+    adata.obsm["spatial"] = positions
+    refuses(adata, "^7 of the cells.*mask_obs")
+
+
+def test_what_is_not_coordinates_is_refused(refuses, adata):
+    adata.obsm["X_pca"], adata.obsm["words"] = np.zeros((300, 50)), np.full((300, 2), "1,5")
+    refuses(adata, "one to three columns", spatial_key="X_pca")
+    refuses(adata, "only numbers.*1,5", spatial_key="words")
+    adata.obsm["X_spatial"] = adata.obsm.pop("spatial")
+    refuses(adata, "Did you mean 'X_spatial'.*spatial_key")
+
+
+@pytest.mark.parametrize("k", [0, -1, 1.5, "6", None, True])
+def test_a_bad_k_is_refused(refuses, adata, k):
+    refuses(adata, "k is a number of neighbours", k=k)

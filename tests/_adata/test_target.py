@@ -1,0 +1,113 @@
+import multiprocessing
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from anndata import ImplicitModificationWarning
+from tools import SELECT, snapshot, tissue
+
+import spatialising as sp
+from spatialising._adata import Target, _target
+
+
+def test_a_view_is_detached_and_its_parent_untouched(tool, adata):
+    expected, before = tool(adata[20:, :12].copy()), snapshot(adata)
+    view = adata[20:, :12]
+    with pytest.warns(ImplicitModificationWarning, match="Received a view"):
+        tool.assert_same(tool(view), expected)
+    assert not view.is_view
+    assert snapshot(adata) == before
+
+
+def test_a_follow_up_on_a_view_leaves_the_parent_untouched(follow_up, adata):
+    sp.tl.ising_select(adata, "domain")
+    before, view = snapshot(adata), adata[::-1]
+    with pytest.warns(ImplicitModificationWarning):
+        follow_up.function(view, **follow_up.arguments)
+    assert follow_up.outcome(view)
+    assert snapshot(adata) == before
+
+
+def test_copy_returns_a_changed_copy(tool, adata, clean):
+    arguments = () if tool.is_follow_up else ("domain",)
+    if tool.is_follow_up:
+        sp.tl.ising_select(adata, "domain")
+    before = snapshot(adata)
+    copy = tool.function(adata, *arguments, copy=True, **tool.arguments)
+    assert snapshot(adata) == before
+    tool.assert_same(tool.outcome(copy), clean)
+    assert tool.function(adata, *arguments, **tool.arguments) is None
+
+
+def test_other_objects_are_refused(fitter, adata):
+    with pytest.raises(TypeError, match="AnnData or a SpatialData, not a DataFrame"):
+        fitter(adata.obs)
+    with pytest.raises(ValueError, match="this is an AnnData"):
+        fitter(adata, table_key="table")
+
+
+def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(refuses, adata):
+    adata.uns["spatial"] = {"library": {}}
+    refuses(adata, "did not write", key_added="spatial")
+    for key in ("L2/3", "", "..", None):
+        refuses(adata, "could not be saved", key_added=key)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_an_error_during_the_fit_leaves_the_earlier_result(adata, monkeypatch, error):
+    sp.tl.ising_select(adata, "domain")
+    before = snapshot(adata)
+
+    def fail(*arguments, **options):
+        raise error
+
+    monkeypatch.setattr("spatialising._matrix.Matrix.transpose_dot", fail)
+    with pytest.raises(error):
+        sp.tl.ising_select(adata, "domain", 6)
+    assert snapshot(adata) == before
+
+
+@pytest.mark.parametrize("failing", range(6))
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_interrupt_while_writing_is_rolled_back(adata, monkeypatch, failing, is_first):
+    if not is_first:
+        sp.tl.ising_select(adata, "domain")
+    before, put, calls = snapshot(adata), _target._set, iter(range(100))
+
+    def interrupted(*arguments):
+        put(*arguments)
+        if next(calls) == failing:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(_target, "_set", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sp.tl.ising_select(adata, "domain", 6)
+    assert snapshot(adata) == before
+
+
+def test_a_value_that_anndata_rejects_is_rolled_back(adata):
+    before = snapshot(adata)
+    with pytest.raises(ValueError, match="Length"):
+        Target(adata).write(obs={"domain": [0] * 300}, var={"short": [1, 2]})
+    assert snapshot(adata) == before
+
+
+def test_two_threads_can_share_one_object(adata):
+    def select(k):
+        sp.tl.ising_select(adata, "domain", k, key_added=f"k{k}", n_jobs=2)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(select, range(1, 5)))
+    for k in range(1, 5):
+        alone = sp.tl.ising_select(tissue(), "domain", k, copy=True)
+        assert list(adata.var[f"k{k}_coef"]) == pytest.approx(list(alone.var["ising_coef"]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is unsafe or absent elsewhere")
+def test_a_forked_worker_can_select(adata):
+    expected = SELECT(adata, n_jobs=2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)  # others' threads
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(SELECT, (adata,), {"n_jobs": 2}).get(60) == expected

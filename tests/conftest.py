@@ -1,0 +1,87 @@
+"""Fixtures for all tests. Those named `tool`, `fitter` and `follow_up` run once a function."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from tools import TOOLS, snapshot, tissue
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """`@pytest.mark.needs("layer")` leaves out the functions that lack that option."""
+    needs = [name for mark in metafunc.definition.iter_markers("needs") for name in mark.args]
+    for name, kinds in {"tool": (True, False), "fitter": (False,), "follow_up": (True,)}.items():
+        if name in metafunc.fixturenames:
+            chosen = [tool for tool in TOOLS if tool.is_follow_up in kinds and tool.takes(*needs)]
+            metafunc.parametrize(name, chosen, ids=lambda tool: tool.name)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*options): only for functions with these options")
+
+
+@pytest.fixture
+def adata():
+    return tissue()
+
+
+@pytest.fixture(scope="session")
+def _clean_outcomes():
+    return {}
+
+
+@pytest.fixture
+def clean(tool, _clean_outcomes):
+    """What `tool` gives on the untouched `adata`."""
+    if tool.name not in _clean_outcomes:
+        _clean_outcomes[tool.name] = tool(tissue())
+    return _clean_outcomes[tool.name]
+
+
+@pytest.fixture
+def refuses(fitter, monkeypatch):
+    """Check that `fitter` refuses before any fitting, says why, and changes nothing."""
+
+    def check(adata, match, *arguments, **options):
+        before = snapshot(adata)
+        with monkeypatch.context() as patch:
+            patch.setattr("spatialising._matrix.ColumnStore.__init__", _must_not_fit)
+            with pytest.raises((ValueError, KeyError, TypeError), match=match):
+                fitter(adata, *arguments, **options)
+        assert snapshot(adata) == before
+
+    return check
+
+
+def _must_not_fit(*arguments, **options):
+    pytest.fail("The fit began.")
+
+
+@pytest.fixture
+def scanpy_log(tmp_path):
+    """A function that returns what has been written to scanpy's log."""
+    import scanpy as sc
+
+    verbosity, logfile = sc.settings.verbosity, sc.settings.logfile
+    with (tmp_path / "log.txt").open("w", encoding="utf-8") as file:
+        sc.settings.logfile, sc.settings.verbosity = file, "warning"
+        yield lambda: (tmp_path / "log.txt").read_text(encoding="utf-8")
+        sc.settings.logfile, sc.settings.verbosity = logfile, verbosity
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SPATIALISING_DATA" not in os.environ:
+        pytest.skip("SPATIALISING_DATA names no folder of real data")
+    return Path(os.environ["SPATIALISING_DATA"])
