@@ -159,7 +159,7 @@ def _exp(builder: Any, x: Any, minus: float = 0.0) -> Any:
 
 
 def _log1p(builder: Any, x: Any) -> Any:
-    """log(1 + x), for x ≥ 0. Single precision is accurate in absolute terms only."""
+    """log(1 + x), for x ≥ 0."""
     constant, integers = x.type, _integers(x)
     if isinstance(x.type.element, ir.DoubleType):
         return _each(builder, "log1p", x)
@@ -168,7 +168,9 @@ def _log1p(builder: Any, x: Any) -> Any:
     root_half = integers(int(np.float32(0.5**0.5).view(np.int32)))
     exponent = builder.ashr(builder.sub(bits, root_half), integers(23))
     m = builder.bitcast(builder.sub(bits, builder.shl(exponent, integers(23))), x.type)
-    ratio = builder.fdiv(builder.fsub(m, constant(1.0)), builder.fadd(m, constant(1.0)))
+    is_small = builder.icmp_signed("==", exponent, integers(0))  # then m − 1 is x, unrounded
+    excess = builder.select(is_small, x, builder.fsub(m, constant(1.0)))
+    ratio = builder.fdiv(excess, builder.fadd(excess, constant(2.0)))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / n for n in (1, 3, 5, 7)])
     whole = builder.fmul(builder.sitofp(exponent, x.type), constant(math.log(2)))
     return _call(builder, "fmuladd", ratio, series, whole)

@@ -146,5 +146,13 @@ class SparseBlock:
 Block = DenseBlock | SparseBlock
 
 
+def join(bands: list[list[Any]]) -> sparse.csc_array:
+    """Bands of columns, each in pieces from top to bottom, as one canonical CSC matrix."""
+    stacks = [sparse.vstack(band).tocsc() for band in bands]
+    result = sparse.hstack(stacks, format="csc") if len(stacks) > 1 else stacks[0]
+    result.sum_duplicates()
+    return result
+
+
 def _are_counts(values: np.ndarray) -> bool:
     return bool(np.all((values >= 0) & (values == np.floor(values))))

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from spatialising._lanes import aligned_zeros
 
-from ._blocks import PASS_WIDTH, Block, Indices, float_type
+from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
 from ._moments import Moments, PowerSums
 from ._sources import Request, open_source
 
@@ -70,9 +70,7 @@ class Matrix:
         bands: dict[int, list[Any]] = {}
         for band, piece in self._map(methodcaller("to_scipy"), self._columns[wanted]):
             bands.setdefault(band.start, []).append(piece)
-        stacks = [sparse.vstack(bands.pop(start)).tocsc() for start in list(bands)]
-        result = sparse.hstack(stacks, format="csc") if len(stacks) > 1 else stacks[0]
-        result.sum_duplicates()
+        result = join(list(bands.values()))
         return result if np.array_equal(wanted, columns) else result[:, order]
 
     @property

@@ -58,6 +58,10 @@ class Binary:
         _binary_slopes(predictors, self.labels[rows], self.weights[rows], self.robustness, total)
         return total
 
+    def intercepts(self) -> np.ndarray:
+        """The predictor that matches the labels' overall shares."""
+        return np.diff(_half_log_counts(self.labels > 0, self.weights, 2))
+
     def curvature(self, predictors: np.ndarray, rows: Any = slice(None)) -> Curvature:
         return Curvature(self.weights[rows] * binary_terms(predictors, self.robustness)[2])
 
@@ -81,6 +85,11 @@ class Potts:
         _potts_slopes(predictors, self.labels[rows], self.weights[rows], self.robustness, total)
         return total
 
+    def intercepts(self) -> np.ndarray:
+        """The predictors that match the labels' overall shares."""
+        logs = _half_log_counts(self.labels, self.weights, self.n_outputs)
+        return logs - logs.mean()
+
     def curvature(self, predictors: np.ndarray, rows: Any = slice(None)) -> Curvature:
         # 4 Σ_c p_c^(1+α) (e_c − p)(e_c − p)ᵀ, as a diagonal and two outer products
         p = softmax(2 * predictors, axis=0)
@@ -96,6 +105,10 @@ class Potts:
 
 
 Response = Binary | Potts
+
+
+def _half_log_counts(codes: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
+    return np.log(np.bincount(codes, weights, n_classes) + 0.5) / 2
 
 
 def _dispersion(predictors: np.ndarray, response: Response) -> float:

@@ -79,7 +79,10 @@ def minimise(
         target = model.minimise(points, gradient, penalty, live, damping, accuracy)
         trial = evaluate(np.where(pending, target, points), loss)
         model.update(trial[0] - points, trial[2] - gradient)
-        better = trial[3] <= value * (1 + 1e-6)  # allows for rounding
+        # Where rounding could hide the change of value, the two gradients tell it better.
+        step, change = trial[0] - points, trial[3] - value
+        by_gradient = step * (trial[2] + gradient) / 2 + penalty.l1 * (abs(trial[0]) - abs(points))
+        better = np.where(abs(change) < 1e-5 * value + 1e-7, by_gradient.sum(axis=0), change) <= 0
         STATS["rejects"] += not better.all()
         points, loss, gradient, value = (
             np.where(better, new, old)

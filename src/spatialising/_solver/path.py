@@ -110,7 +110,9 @@ class Path:
     def _start(self) -> None:
         objective = Objective(self.problem, np.empty(0, np.intp))
         nothing = np.zeros((objective.size, LANES))
-        solution = refit(objective, nothing, Penalty(nothing, *objective.bounds()), self._tol)
+        start = nothing.copy()
+        start[: objective.shared_index] = self.problem.response.intercepts()[:, None]
+        solution = refit(objective, start, Penalty(nothing, *objective.bounds()), self._tol)
         self._record(objective, solution, np.array([np.inf]), np.array([1e-3 * self._tol**0]))
 
     def _choose_features(self) -> np.ndarray:

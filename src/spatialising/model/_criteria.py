@@ -11,6 +11,7 @@ from spatialising._solver.path import Step
 from ._refit import refit_supports
 
 CRITERIA = ("bic", "ebic")
+MARGIN = 8
 
 
 class Criterion:
@@ -42,7 +43,7 @@ class Criterion:
         scores = np.array([step.criterion for step in steps])
         deviance = self.deviance([step.loss for step in steps])
         best = int(scores.argmin())
-        turned = len(steps) - best > 4 and scores[-2:].min() > scores[best] + 8 * self._cost
+        turned = len(steps) - best > 4 and scores[-2:].min() > scores[best] + MARGIN * self._cost
         separated = deviance[-1] < max(1e-3 * deviance[0], 1)
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
         return bool(turned or separated or exhausted)

@@ -1,1 +1,0 @@
-from ._select import fit_potts as fit_potts
