@@ -23,7 +23,7 @@ def path(
     groups: GroupsArgument = None,
     *,
     key: str = "ising",
-    n_genes: int = 10,
+    n_genes: int = 12,
     gene_symbols: str | None = None,
     table_key: str | None = None,
     ncols: int = 3,

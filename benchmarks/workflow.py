@@ -1,0 +1,102 @@
+"""Time re-clustering and tissue maps beside scanpy, after a warm-up call of each.
+
+    python benchmarks/workflow.py DATA_FOLDER
+
+The folder holds visium_breast_cancer_72genes.h5ad. Exits with 1 if a target is missed.
+"""
+
+import argparse
+import io
+import sys
+import time
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import scanpy as sc
+
+import spatialising as sp
+
+
+def seconds(call, repeats=5):
+    call()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def compare(name, ours, scanpys, limit):
+    ratio = ours / scanpys
+    print(f"{name:<44}{ours:7.2f} s, scanpy {scanpys:6.2f} s: {ratio:.2f}× (at most {limit}×)")
+    return ratio <= limit
+
+
+def leiden(adata, resolution=1.0):
+    sc.tl.leiden(adata, resolution=resolution, flavor="igraph", n_iterations=2)
+
+
+def two_clusters(adata):
+    """The first paper's labels: two Leiden clusters on the 50 genes of largest variance."""
+    top = adata[:, np.argsort(-adata.X.toarray().var(axis=0))[:50]].copy()
+    sc.pp.neighbors(top, use_rep="X")
+    for resolution in np.arange(0.01, 0.2, 0.005):
+        leiden(top, resolution)
+        if top.obs["leiden"].nunique() == 2:
+            return top.obs["leiden"]
+    raise RuntimeError("No resolution gives two clusters.")
+
+
+def breast_cancer(folder):
+    adata = sc.read_h5ad(folder / "visium_breast_cancer_72genes.h5ad")
+    adata.obs["cluster"] = two_clusters(adata)
+    sp.tl.ising_select(adata, "cluster")
+    genes = adata[:, adata.var["ising_selected"]].copy()
+    genes.X = genes.X.toarray()
+    scanpys = seconds(lambda: (sc.pp.neighbors(genes, use_rep="X"), leiden(genes)))
+    ours = seconds(lambda: sp.tl.recluster(adata))
+    ari = [sp.tl.recluster(adata, rng=i, copy=True).uns["ising_leiden"]["ari"] for i in range(20)]
+    print(
+        f"Breast cancer, {genes.n_vars} genes: ARI {ari[0]:.3f}; lowest of 20 seeds {min(ari):.3f}"
+    )
+    return [min(ari) >= 0.9, compare("recluster, 3,798 spots", ours, scanpys, 2)]
+
+
+def rendered(plot):
+    def call():
+        plot()
+        plt.savefig(io.BytesIO(), format="png")
+        plt.close()
+
+    return call
+
+
+def large_tissue():
+    met = []
+    for n_cells in (50_000, 500_000):
+        adata = sp.sim.tissue(n_cells, 100, n_domains=8, n_decoys=0, layout="scattered")
+        sp.tl.ising_select(adata, "domain")
+        time_taken = seconds(lambda adata=adata: sp.tl.recluster(adata), 1)
+        ari, genes = adata.uns["ising_leiden"]["ari"], adata.uns["ising"]["selected_genes"]
+        print(
+            f"recluster, {n_cells:,} cells, {len(genes)} genes: {time_taken:.1f} s, ARI {ari:.2f}"
+        )
+    for name, color in {"labels": "domain", "a gene": genes[0]}.items():
+        ours, scanpys = (
+            seconds(rendered(plot), 1)
+            for plot in (
+                lambda color=color: sp.pl.spatial(adata, color, show=False),
+                lambda color=color: sc.pl.embedding(adata, "spatial", color=color, show=False),
+            )
+        )
+        met.append(compare(f"map of 500,000 cells to PNG, {name}", ours, scanpys, 1))
+    return met
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    plt.switch_backend("agg")
+    sys.exit(not all(breast_cancer(parser.parse_args().folder) + large_tissue()))
