@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
-from itertools import pairwise, product
+from itertools import pairwise
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from spatialising._lanes import aligned_zeros
 
 from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
 from ._moments import Moments, PowerSums
-from ._sources import Request, open_source
+from ._sources import Band, Pass, Request, open_source
 
 
 class _Strip(NamedTuple):
@@ -100,7 +100,8 @@ class Matrix:
             return (packed,)
 
         total = np.zeros((n_groups, self.shape[1], PASS_WIDTH), dtype)
-        for columns, part in self._map(_transpose_dot, self._columns, pack):
+        hints = {"argument_bytes": n_groups * PASS_WIDTH * total.itemsize, "additive": True}
+        for columns, part in self._map(_transpose_dot, self._columns, pack, **hints):
             total[:, columns] += part
         return total.transpose(0, 2, 1).reshape(-1, self.shape[1])[:n_lanes]
 
@@ -109,20 +110,20 @@ class Matrix:
         function: Callable[..., Any],
         columns: np.ndarray,
         arguments: Callable[[slice], tuple[Any, ...]] = lambda rows: (),
+        **hints: Any,
     ) -> Iterator[tuple[slice, Any]]:
         """One pass: the results on every block that the view touches, with their columns."""
         column_strips = _strips(self._source.column_edges, columns)
-        row_strips = _strips(self._source.row_edges, self._rows)
-        if len(row_strips) == 1:  # all blocks share their rows, and so their arguments
-            shared = arguments(row_strips[0].viewed)
-            arguments = lambda rows: shared  # noqa: E731
-        blocks = list(product(row_strips, column_strips))
-        requests = [
-            Request(r.stored, c.stored, r.kept, c.kept, partial(arguments, r.viewed))
-            for r, c in blocks
+        bands = [
+            Band(
+                [Request(r.stored, c.stored, r.kept, c.kept, c.viewed) for c in column_strips],
+                r.viewed.stop - r.viewed.start,
+                partial(arguments, r.viewed),
+            )
+            for r in _strips(self._source.row_edges, self._rows)
+            if column_strips
         ]
-        results = self._source.map(function, requests)
-        return zip((c.viewed for _, c in blocks), results, strict=True)
+        return self._source.run(Pass(function, bands, **hints))
 
 
 def _strips(edges: np.ndarray, wanted: np.ndarray) -> list[_Strip]:

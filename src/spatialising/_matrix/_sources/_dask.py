@@ -1,0 +1,107 @@
+"""Blocks from the chunks of a dask array."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.array import Array
+from dask.delayed import Delayed, delayed
+from scipy import sparse
+
+from .._blocks import Block, as_block
+from ._base import Pass, Request, Results, Source, grid
+from ._damage import check_indices
+from ._file import FileSource
+from ._stored import Stored, is_stored, stored, stored_at
+from ._tasks import run_as_tasks
+
+# dask does not know how full sparse chunks are. This only steers the sizes of batches.
+_ASSUMED_DENSITY = 1 / 10
+
+
+def open_dask_array(X: Array) -> Source:
+    """An array that is just what `read_lazy` gave is read from its file.
+
+    That takes blocks of the right size in bytes and single columns of CSC, where anndata's chunks
+    are a thousand rows or columns whatever they hold.
+    """
+    files = dict(_files_behind(X))
+    return FileSource(files[X.name]) if X.name in files else DaskSource(X, list(files.values()))
+
+
+class DaskSource:
+    """A block is one chunk wide, and as many chunks tall as make it worth a task."""
+
+    in_memory = False
+
+    def __init__(self, X: Array, files: list[Stored]) -> None:
+        if np.isnan(X.shape).any():
+            raise ValueError("The dask array's shape is unknown. Call compute_chunk_sizes() on it.")
+        self._files = files
+        self._check_files()
+        self._chunks = X.to_delayed()
+        self._edges = [np.cumsum([0, *sizes]) for sizes in X.chunks]
+        n, d = X.shape
+        is_sparse = sparse.issparse(X._meta)
+        entries_a_row = int(np.ceil(d * _ASSUMED_DENSITY)) if is_sparse else d
+        self.n_bytes = n * entries_a_row * (X.dtype.itemsize + 4 * is_sparse)
+        wished = grid((n, entries_a_row), None, count=24)[0]
+        self.row_edges = np.unique(self._edges[0][self._edges[0].searchsorted(wished)])
+        self.column_edges = np.unique(self._edges[1])
+
+    def run(self, job: Pass) -> Results:
+        yield from run_as_tasks(job, self._load, self.n_bytes)
+        self._check_files()
+
+    def _load(self, request: Request) -> Delayed:
+        rows, columns = self._edges
+        j = columns.searchsorted(request.columns.start, "right") - 1
+        first, last = rows.searchsorted([request.rows.start, request.rows.stop])
+        chunks = [self._chunks[i, j] for i in range(first, last) if rows[i + 1] > rows[i]]
+        return delayed(partial(_as_one_block, request))(*chunks)
+
+    def _check_files(self) -> None:
+        for file in self._files:
+            file.check()
+
+
+def _as_one_block(request: Request, *chunks: Any) -> Block:
+    if any(map(sparse.issparse, chunks)):
+        pieces = [_compressed(chunk) for chunk in chunks]
+        whole = sparse.vstack(pieces, pieces[0].format) if len(pieces) > 1 else pieces[0]
+    else:
+        whole = np.vstack(chunks) if len(chunks) > 1 else np.asarray(chunks[0])
+    shape = tuple(part.stop - part.start for part in (request.rows, request.columns))
+    if whole.shape != shape:
+        raise ValueError(f"chunks of shape {whole.shape} were declared as {shape}")
+    return as_block(whole).take(request.kept_rows, request.kept_columns)
+
+
+def _compressed(chunk: Any) -> Any:
+    if getattr(chunk, "format", None) not in ("csr", "csc"):
+        return sparse.csr_array(chunk)
+    check_indices(chunk.indices, chunk.shape[chunk.format == "csr"])
+    return chunk
+
+
+def _files_behind(X: Array) -> Iterator[tuple[str, Stored]]:
+    """The layers of X's graph in which anndata reads a file, with what they read.
+
+    anndata has no public way to ask. A layer that is not recognised is simply computed by dask.
+    """
+    for name, layer in getattr(X.dask, "layers", {}).items():
+        for reader, _ in getattr(layer, "indices", ()):
+            if isinstance(reader, partial) and _is_anndatas(reader):
+                source, element = reader.args
+                if isinstance(source, Path):
+                    yield name, stored_at(source, element)
+                elif is_stored(source):
+                    yield name, stored(source)
+
+
+def _is_anndatas(reader: partial[Any]) -> bool:
+    origin = [getattr(reader.func, part, "") for part in ("__module__", "__name__")]
+    is_known = origin == ["anndata._io.specs.lazy_methods", "make_dask_chunk"]
+    return is_known and len(reader.args) == 2 and not reader.keywords

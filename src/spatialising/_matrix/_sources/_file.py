@@ -1,0 +1,68 @@
+"""Blocks read from an HDF5 or zarr file, here or on the workers of a cluster."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._blocks import Block
+from ._base import Pass, Request, Results, grid, run_on_threads
+from ._damage import check_pointers
+from ._stored import Stored, read_dense, read_sparse
+
+# Each thread holds a block and its temporaries, so a file is cut finer than a matrix in memory.
+_N_BLOCKS = 24
+
+
+class FileSource:
+    in_memory = False
+
+    def __init__(self, matrix: Stored) -> None:
+        self._matrix, self._pointers = matrix, None
+        matrix.check()
+        with matrix.element() as element:
+            if hasattr(element, "shape"):
+                self.row_edges, self.column_edges = grid(element.shape, None, count=_N_BLOCKS)
+                self.n_bytes = element.size * element.dtype.itemsize
+                if element.chunks:  # a chunk that two blocks share would be decoded twice
+                    inner = self.row_edges[:-1] // element.chunks[0] * element.chunks[0]
+                    self.row_edges = np.union1d(inner, self.row_edges[-1:])
+                return
+            attributes, arrays = element.attrs, (element["data"], element["indices"])
+            kind = attributes.get("encoding-type") or attributes["h5sparse_format"]
+            n, d = map(int, attributes.get("shape", attributes.get("h5sparse_shape")))
+            self._by_rows = "csr" in str(kind)
+            self._pointers = element["indptr"][...].astype(np.int64)
+            n_entries = min(array.size for array in arrays)
+            check_pointers(self._pointers, n if self._by_rows else d, n_entries)
+            self.n_bytes = n_entries * sum(array.dtype.itemsize for array in arrays)
+        self.row_edges, self.column_edges = grid((n, d), self._pointers, self._by_rows, _N_BLOCKS)
+
+    def run(self, job: Pass) -> Results:
+        if _has_cluster() and (portable := self._matrix.portable()):
+            from dask import delayed
+
+            from ._tasks import run_as_tasks
+
+            yield from run_as_tasks(
+                job, lambda r: delayed(self._reader(portable, r))(), self.n_bytes
+            )
+        else:
+            yield from run_on_threads(job, lambda request: self._reader(self._matrix, request)())
+        self._matrix.check()
+
+    def _reader(self, matrix: Stored, request: Request) -> Callable[[], Block]:
+        if self._pointers is None:
+            return partial(read_dense, matrix, request)
+        runs = request.rows if self._by_rows else request.columns
+        pointers = self._pointers[runs.start : runs.stop + 1]
+        return partial(read_sparse, matrix, self._by_rows, pointers, request)
+
+
+def _has_cluster() -> bool:
+    if "distributed" not in sys.modules:  # then there is no client, and dask may not be installed
+        return False
+    from ._tasks import has_cluster
+
+    return has_cluster()
