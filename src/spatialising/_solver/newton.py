@@ -16,9 +16,8 @@ from .objective import Objective
 from .quadratic import MAX_UPDATES, Penalty, QuadraticModel
 
 _MAX_SWEEPS = 300
-import os
-STATS = dict(sweeps=0, hess=0, calls=0, rejects=0)
-NS=float(os.environ.get("NS",30)); FP=float(os.environ.get("FP",1)); AC=float(os.environ.get("AC",.03))
+_SAMPLES_A_PARAMETER = 30
+_MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is judged as if centred there
 
 
 class Solution(NamedTuple):
@@ -26,6 +25,30 @@ class Solution(NamedTuple):
     loss: np.ndarray
     gradient: np.ndarray  # of the loss alone
     converged: np.ndarray
+    precision: type[np.floating]
+
+
+def lasso(
+    objective: Objective, start: np.ndarray, weights: np.ndarray, lambdas: np.ndarray, tol: float
+) -> Solution:
+    """Minimise with the features' `weights` times one λ a lane, to within `tol` of that λ."""
+    weights = np.append(np.zeros(objective.problem.n_free), weights)
+    penalty = Penalty(np.outer(weights / objective.scale, lambdas), *objective.bounds())
+    units = (objective.scale / np.where(weights > 0, weights, 1))[:, None]
+    offset = np.clip(objective.offset, -_MAX_OFFSET, _MAX_OFFSET)[:, None]
+
+    def as_given(points: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The violations as a user would measure them: uncentred, and per unit of weight."""
+        uncentred = gradient + offset * gradient[objective.intercept_of]
+        return penalty.violation(points, uncentred) * units
+
+    return minimise(objective, start, penalty, lambda loss: tol * lambdas, as_given)
+
+
+def refit(objective: Objective, start: np.ndarray, penalty: Penalty, tol: float = 1e-3) -> Solution:
+    """Minimise to within about `tol` standard errors."""
+    n = objective.problem.store.n_rows
+    return minimise(objective, start, penalty, lambda loss: tol * np.sqrt((loss + 1e-12) / n))
 
 
 def minimise(
@@ -33,66 +56,71 @@ def minimise(
     start: np.ndarray,
     penalty: Penalty,
     tolerance: Callable[[np.ndarray], np.ndarray],
-    worst: Callable[[Penalty, np.ndarray, np.ndarray], np.ndarray] | None = None,
+    also: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Solution:
     """Minimise the loss plus the penalty in each lane.
 
-    A lane has converged once its largest violation of the optimality conditions, or the measure
-    `worst` of (penalty, points, gradient), is within the `tolerance` for its loss.
+    A lane has converged once its violations of the optimality conditions, and those that `also`
+    finds in the points and their gradient, are within the `tolerance` for its loss.
     """
 
-    def evaluate(points: np.ndarray, loss: np.ndarray) -> tuple[np.ndarray, ...]:
-        STATS["sweeps"] += 1
-        dtype = objective.precision((tolerance(loss) / np.maximum(loss, 1e-30)).min())
-        loss, gradient = objective.evaluate(points, dtype)
+    def precision(loss: np.ndarray) -> type[np.floating]:
+        return objective.precision((tolerance(loss) / np.maximum(loss, 1e-30)).min())
+
+    def evaluate(points: np.ndarray, latest_loss: np.ndarray) -> _Iterate:
+        loss, gradient = objective.evaluate(points, precision(latest_loss))
         shrinkage = penalty.ridge * points
         value = loss + (penalty.l1 * abs(points) + shrinkage * points / 2).sum(axis=0)
-        return points, loss, gradient + shrinkage, value
+        return _Iterate(points, loss, gradient + shrinkage, value)
 
-    STATS["calls"] += 1
-    start = np.clip(start, penalty.lower, penalty.upper)
-    points, loss, gradient, value = evaluate(start, np.full(LANES, 0.3))
+    now = evaluate(np.clip(start, penalty.lower, penalty.upper), np.full(LANES, 0.3))
     damping, model = np.ones(LANES), None
-    n_samples = max(NS * objective.size, 1000)
+    n_samples = max(_SAMPLES_A_PARAMETER * objective.size, 1000)
     for sweep in range(_MAX_SWEEPS + 1):
-        violation = penalty.violation(points, gradient)
-        error = violation.max(axis=0)
-        if worst is not None:
-            error = np.maximum(error, worst(penalty, points, gradient))
-        wanted = tolerance(loss)
-        pending = ~(error <= wanted)
-        if os.environ.get("TRACE"): print(sweep, objective.size, np.round(error/wanted,1), damping.max())
+        violation = penalty.violation(now.points, now.gradient)
+        error = worst = violation.max(axis=0)
+        if also is not None:
+            error = np.maximum(error, also(now.points, now.gradient).max(axis=0))
+        pending = ~(error <= tolerance(now.loss))
         if not pending.any() or sweep == _MAX_SWEEPS:
             break
-
         if model is None or model.n_updates == MAX_UPDATES:
-            STATS["hess"] += 1
-            lane = np.flatnonzero(pending)[pending.sum() // 2]
-            matrix = hessian(objective, objective.predictors(points[:, lane]), n_samples)
-            matrix.flat[:: objective.size + 1] += (penalty.ridge + 0 * points)[:, lane]
-            # Curvature fades as the fit improves, roughly in step with the loss.
-            model = QuadraticModel(matrix, np.clip((loss + 1e-30) / (loss[lane] + 1e-30), 0.1, 10)**FP)
+            model = _model(objective, now, penalty, pending, n_samples)
             n_samples *= 4
 
-        live = np.flatnonzero(((points != 0) | (violation > 0))[:, pending].any(axis=1))
-        accuracy = np.where(pending, np.maximum(AC * violation.max(axis=0), 0.0 * wanted), np.inf)
-        target = model.minimise(points, gradient, penalty, live, damping, accuracy)
-        trial = evaluate(np.where(pending, target, points), loss)
-        model.update(trial[0] - points, trial[2] - gradient)
-        # Where rounding could hide the change of value, the two gradients tell it better.
-        step, change = trial[0] - points, trial[3] - value
-        by_gradient = step * (trial[2] + gradient) / 2 + penalty.l1 * (abs(trial[0]) - abs(points))
-        better = np.where(abs(change) < 1e-5 * value + 1e-7, by_gradient.sum(axis=0), change) <= 0
-        STATS["rejects"] += not better.all()
-        points, loss, gradient, value = (
-            np.where(better, new, old)
-            for new, old in zip(trial, (points, loss, gradient, value), strict=True)
-        )
+        live = np.flatnonzero(((now.points != 0) | (violation > 0))[:, pending].any(axis=1))
+        accuracy = np.where(pending, 0.03 * worst, np.inf)
+        target = model.minimise(now.points, now.gradient, penalty, live, damping, accuracy)
+        trial = evaluate(np.where(pending, target, now.points), now.loss)
+        model.update(trial.points - now.points, trial.gradient - now.gradient)
+        better = _improves(now, trial, penalty)
+        now = _Iterate(*(np.where(better, new, old) for new, old in zip(trial, now, strict=True)))
         damping = np.where(better, np.maximum(damping / 3, 1), damping * 4)
-    return Solution(points, loss, gradient - penalty.ridge * points, ~pending)
+    gradient = now.gradient - penalty.ridge * now.points
+    return Solution(now.points, now.loss, gradient, ~pending, precision(now.loss))
 
 
-def refit(objective: Objective, start: np.ndarray, penalty: Penalty, tol: float = 1e-3) -> Solution:
-    """Minimise to within about `tol` standard errors."""
-    n = objective.problem.store.n_rows
-    return minimise(objective, start, penalty, lambda loss: tol * np.sqrt((loss + 1e-12) / n))
+class _Iterate(NamedTuple):
+    points: np.ndarray
+    loss: np.ndarray
+    gradient: np.ndarray  # with the ridge's
+    value: np.ndarray
+
+
+def _model(
+    objective: Objective, now: _Iterate, penalty: Penalty, pending: np.ndarray, n_samples: int
+) -> QuadraticModel:
+    """A fresh model, from the Hessian in the middle one of the pending lanes."""
+    lane = np.flatnonzero(pending)[pending.sum() // 2]
+    matrix = hessian(objective, objective.predictors(now.points[:, lane]), n_samples)
+    matrix.flat[:: objective.size + 1] += np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
+    # Curvature fades as the fit improves, roughly in step with the loss.
+    return QuadraticModel(matrix, np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10))
+
+
+def _improves(old: _Iterate, new: _Iterate, penalty: Penalty) -> np.ndarray:
+    """Where rounding could hide the change of value, the two gradients tell it better."""
+    change = new.value - old.value
+    smooth = (new.points - old.points) * (new.gradient + old.gradient) / 2
+    by_gradient = (smooth + penalty.l1 * (abs(new.points) - abs(old.points))).sum(axis=0)
+    return np.where(abs(change) < 1e-5 * old.value + 1e-7, by_gradient, change) <= 0

@@ -1,4 +1,9 @@
-"""BIC and EBIC along a path, and when to stop looking."""
+"""BIC and EBIC along a path, and when to stop looking.
+
+Where `max_beta` holds the coupling back, the fit leaves some smoothness of the labels unexplained.
+Any smooth gene can take up a share of that, and its gain grows with N while BIC's price does not.
+So two rules apply there, and only there: see `_prices`.
+"""
 
 from collections.abc import Sequence
 
@@ -6,44 +11,70 @@ import numpy as np
 
 from spatialising._solver.newton import Solution
 from spatialising._solver.objective import Objective
-from spatialising._solver.path import Step
+from spatialising._solver.path import GRID_RATIO
+from spatialising._solver.steps import Step
 
 from ._refit import refit_supports
 
 CRITERIA = ("bic", "ebic")
-MARGIN = 8
+_LOOSENING = 0.02
+_CLEAR_TURN = 8  # genes' worth
 
 
 class Criterion:
     """The judge of one path. Steps with more than `max_genes` genes score infinity."""
 
     def __init__(self, name: str, n_cells: int, n_genes: int, max_genes: int | None = None) -> None:
-        self._name, self._n_cells = name, n_cells
-        self._max_genes = np.inf if max_genes is None else max_genes
-        self._cost = np.log(n_cells) + (np.log(max(n_genes, 1)) if name == "ebic" else 0)
-        self._dispersion: float | None = None
+        self._name, self._n_cells, self._max_genes = name, n_cells, max_genes
+        log_genes = np.log(max(n_genes, 1))
+        self._price = np.log(n_cells) + (log_genes if name == "ebic" else 0)
+        self._beyond_chance = np.log(n_cells) + 2 * log_genes
 
-    def deviance(self, loss: np.ndarray | float) -> np.ndarray:
+    def begin(self, null: Step) -> None:
+        # The dispersion is fixed without genes: one that moves along the path lets in decoys.
+        self._null, response = null, null.objective.problem.response
+        self._dispersion = response.dispersion(null.objective.predictors(null.point))
+
+    def deviance(self, loss: Sequence[float] | np.ndarray | float) -> np.ndarray:
         return 2 * self._n_cells * np.asarray(loss) / self._dispersion
 
-    def score(self, objective: Objective, solution: Solution) -> np.ndarray:
-        problem, loss = objective.problem, solution.loss
-        if self._dispersion is None:  # fixed without genes: one that moves lets in decoys
-            predictors = objective.predictors(solution.points[:, 0])
-            self._dispersion = problem.response.dispersion(predictors)
-        active = solution.points[problem.n_free :] != 0
-        if self._name == "ebic" and active.any():
-            loss = refit_supports(objective, solution.points).loss
-        outputs = objective.features // problem.store.matrix.shape[1]
-        most = [np.bincount(outputs[lane]).max(initial=0) for lane in active.T]
-        scores = self.deviance(loss) + active.sum(axis=0) * self._cost
-        return np.where(np.array(most) <= self._max_genes, scores, np.inf)
+    def loss(self, objective: Objective, solution: Solution) -> np.ndarray:
+        if self._name == "ebic" and solution.points[objective.problem.n_free :].any():
+            return refit_supports(objective, solution.points).loss
+        return solution.loss
+
+    def scores(self, steps: Sequence[Step]) -> np.ndarray:
+        entering = np.diff([0] + [len(step.features) for step in steps])
+        scores = self.deviance([step.judged_loss for step in steps])
+        scores += np.cumsum(entering * self._prices(steps))
+        if self._max_genes is not None:
+            scores[[_most_genes(step) > self._max_genes for step in steps]] = np.inf
+        return scores
 
     def has_seen_enough(self, steps: Sequence[Step]) -> bool:
-        scores = np.array([step.criterion for step in steps])
-        deviance = self.deviance([step.loss for step in steps])
+        scores, deviance = self.scores(steps), self.deviance([step.loss for step in steps])
         best = int(scores.argmin())
-        turned = len(steps) - best > 4 and scores[-2:].min() > scores[best] + MARGIN * self._cost
+        risen = scores[-2:].min() > scores[best] + _CLEAR_TURN * self._price
         separated = deviance[-1] < max(1e-3 * deviance[0], 1)
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
-        return bool(turned or separated or exhausted)
+        return bool((risen and len(steps) - best > 4) or separated or exhausted)
+
+    def _prices(self, steps: Sequence[Step]) -> np.ndarray:
+        """What a gene pays to enter at each step."""
+        # A gene must be worth more than a slightly looser bound would be.
+        prices = self._price + _LOOSENING * self.deviance([step.strain for step in steps])
+        # The leading genes are too shrunk to pay that, so they enter free if they are beyond chance.
+        for index, step in enumerate(steps):
+            shrinkage = step.lambda_ / self._null.lambda_
+            if shrinkage < GRID_RATIO - 1e-6:
+                break
+            gain = self.deviance(self._null.loss - step.loss)
+            # Unshrunk, a quadratic loss would fall by gain / (1 − shrinkage²).
+            if step.strain and gain > self._beyond_chance * (1 - shrinkage**2):
+                prices[index] = 0
+        return prices
+
+
+def _most_genes(step: Step) -> int:
+    """In any one output."""
+    return np.bincount(step.features // step.objective.problem.store.matrix.shape[1]).max(initial=0)

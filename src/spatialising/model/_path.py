@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._solver import path as solver
-from spatialising._solver.path import Step
+from spatialising._solver.steps import Step
 from spatialising._threads import threads
 
 from ._arrays import as_lambdas, pose
@@ -114,7 +114,7 @@ def tabulate(steps: Sequence[Step], judge: Criterion) -> list[Path]:
     free = np.array([row[: problem.n_free] for row in coefficients])
     active = [step.active for step in steps]
     values = [row[problem.n_free :][on] for row, on in zip(coefficients, active, strict=True)]
-    features = [step.objective.features[on] for step, on in zip(steps, active, strict=True)]
+    features = [step.features for step in steps]
     counts = np.array([len(row) for row in features])
     coef = sparse.csr_array(
         (np.concatenate(values), np.concatenate(features), np.append(0, counts.cumsum())),

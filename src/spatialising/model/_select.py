@@ -192,10 +192,10 @@ def _finish(
 ) -> list[Fit]:
     path, judge = judged
     problem, best = path.problem, path.best
-    assert best is not None
-    if np.isinf(best.criterion):
+    scores = judge.scores(path.steps)
+    if np.isinf(scores).all():
         raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
-    objective = Objective(problem, best.objective.features[best.active])
+    objective = Objective(problem, best.features)
     index, (low, high) = objective.shared_index, problem.shared_bounds
     penalized = best.point_for(objective)
     solution = refit_bounded_and_free(objective, penalized, lift=low < high)
@@ -246,7 +246,7 @@ def _finish(
             penalty_weights=weights,
             scores=path.pull.reshape(n_outputs, -1)[c],
             log_odds=log_odds[c],
-            criterion=np.array([step.criterion for step in path.steps]),
+            criterion=scores,
             path=table,
         )
         for c, table in enumerate(tabulate(path.steps, judge))

@@ -1,0 +1,22 @@
+# Time glmnet on the problem in a folder: Rscript glmnet_path.R FOLDER THREADS REPEATS
+suppressMessages(library(glmnet))
+arguments <- commandArgs(trailingOnly = TRUE)
+setwd(arguments[1])
+read <- function(name, type = "double") readBin(name, type, file.size(name) / 4)
+y <- read("y")
+weights <- c(0, read("weights"))
+X <- new("dgRMatrix",
+  p = read("pointers", "integer"), j = read("indices", "integer"), x = read("values"),
+  Dim = c(length(y), length(weights) - 1L)
+)
+votes <- read("votes")
+# Its coefficients are twice ours, and it rescales the weights to average 1.
+lambdas <- read("lambdas") / 2 * mean(weights)
+
+seconds <- replicate(as.integer(arguments[3]), system.time(
+  fit <<- glmnet(cbind(votes, as(X, "CsparseMatrix")), y > 0, "binomial",
+    lambda = lambdas, penalty.factor = weights, standardize = FALSE
+  )
+)[["elapsed"]])
+writeBin(as.vector(as.matrix(coef(fit))) / 2, "solution")
+cat(min(seconds))
