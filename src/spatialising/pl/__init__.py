@@ -5,8 +5,18 @@ Each takes ``ax`` and ``show`` as scanpy's plots do, and changes nothing in the 
 
 from ._coefficients import coefficients
 from ._denoise import denoise
+from ._panel import panel
 from ._path import criterion, path
 from ._spatial import recluster, spatial
 from ._stability import stability
 
-__all__ = ["coefficients", "criterion", "denoise", "path", "recluster", "spatial", "stability"]
+__all__ = [
+    "coefficients",
+    "criterion",
+    "denoise",
+    "panel",
+    "path",
+    "recluster",
+    "spatial",
+    "stability",
+]
