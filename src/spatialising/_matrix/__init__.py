@@ -2,6 +2,7 @@
 
 from ._matrix import Matrix
 from ._moments import Moments
+from ._sources import check_file
 from ._store import ColumnStore
 
-__all__ = ["ColumnStore", "Matrix", "Moments"]
+__all__ = ["ColumnStore", "Matrix", "Moments", "check_file"]

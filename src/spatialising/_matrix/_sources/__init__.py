@@ -9,7 +9,7 @@ from scipy import sparse
 from ._base import Band, Pass, Request, Source
 from ._memory import MemorySource
 
-__all__ = ["Band", "Pass", "Request", "Source", "open_source"]
+__all__ = ["Band", "Pass", "Request", "Source", "check_file", "open_source"]
 
 
 def open_source(X: Any) -> Source:
@@ -28,3 +28,10 @@ def open_source(X: Any) -> Source:
         "Expression must be a NumPy array or a CSR or CSC matrix, in memory, in an h5ad or zarr "
         f"file or in dask, not {type(X).__name__}."
     )
+
+
+def check_file(file: Any) -> None:
+    """Refuse an open HDF5 file that has been cut short, from which HDF5 would read zeros."""
+    from ._stored import stored
+
+    stored(file).check()

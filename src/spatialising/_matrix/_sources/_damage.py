@@ -40,15 +40,22 @@ def check_complete(element: Any) -> None:
         if found < expected and element.file.mode == "r":  # a writer may not have flushed yet
             raise OSError(f"the file has {found} of its {expected} bytes")
     if isinstance(element, zarr.Group) and isinstance(element.store, zarr.storage.LocalStore):
-        # zarr leaves out chunks of zeros, which are all the indices of a single row or column.
-        shape: Any = element.attrs["shape"]
-        for name in ["data", "indices"] if min(shape) > 1 else []:
+        for name in "data", "indices", "indptr":
             array: Any = element[name]
-            if array.size > 1 and array.nchunks_initialized < array.nchunks:
+            if array.nchunks_initialized < array.nchunks and not _may_be_zeros(element, name):
                 raise OSError(
                     f"chunks of {array.path} are missing. If they held only zeros, call "
                     "eliminate_zeros() on the matrix before writing it"
                 )
+
+
+def _may_be_zeros(group: Any, name: str) -> bool:
+    """Whether a sound matrix could explain missing chunks: zarr leaves out those of zeros."""
+    shape, n_entries = group.attrs["shape"], group["data"].size
+    if name == "indptr":  # the first rows may be empty
+        lengths = np.diff(group[name][...].astype(np.int64))
+        return lengths.sum() == n_entries and ((lengths >= 0) & (lengths <= max(shape))).all()
+    return min(*shape, n_entries) <= 1
 
 
 def check_pointers(pointers: np.ndarray, n_runs: int, n_entries: int) -> None:

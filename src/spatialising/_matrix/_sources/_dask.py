@@ -12,7 +12,7 @@ from scipy import sparse
 
 from .._blocks import Block, as_block
 from ._base import Pass, Request, Results, Source, grid
-from ._damage import check_indices
+from ._damage import check_indices, check_pointers
 from ._file import FileSource
 from ._stored import Stored, is_stored, stored, stored_at
 from ._tasks import run_as_tasks
@@ -82,7 +82,9 @@ def _as_one_block(request: Request, *chunks: Any) -> Block:
 def _compressed(chunk: Any) -> Any:
     if getattr(chunk, "format", None) not in ("csr", "csc"):
         return sparse.csr_array(chunk)
-    check_indices(chunk.indices, chunk.shape[chunk.format == "csr"])
+    n_runs, run_length = chunk.shape if chunk.format == "csr" else chunk.shape[::-1]
+    check_pointers(chunk.indptr, n_runs, len(chunk.indices))
+    check_indices(chunk.indices[: chunk.nnz], run_length)
     return chunk
 
 

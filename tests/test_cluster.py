@@ -1,0 +1,108 @@
+"""Selection on a real cluster, whose workers are processes on this machine."""
+
+import os
+import pickle
+import signal
+
+import anndata as ad
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from scipy import sparse
+from storage import read_lazy, stored, write
+from tools import SELECT, tissue
+
+import spatialising as sp
+from spatialising._matrix import Matrix
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as c:
+        yield c
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return SELECT(tissue())
+
+
+def forbid_reading_here(monkeypatch):
+    """Every block is made by `as_block`, and the workers have their own."""
+    for module in "_stored", "_dask":
+        name = f"spatialising._matrix._sources.{module}.as_block"
+        monkeypatch.setattr(name, lambda _: pytest.fail("The client held a block of X."))
+
+
+@pytest.mark.parametrize("storage", ["backed-csc", "lazy_h5ad-dense", "lazy_zarr-csr", "both-csr"])
+def test_workers_make_the_passes(client, storage, expected, tmp_path, monkeypatch):
+    adata = stored(tissue(), storage, tmp_path)
+    forbid_reading_here(monkeypatch)
+    SELECT.assert_same(SELECT(adata), expected)
+
+
+def test_x_persisted_on_the_workers(client, expected, tmp_path, monkeypatch):
+    adata = stored(tissue(), "rows-dense", tmp_path)
+    adata.X = adata.X.persist()
+    forbid_reading_here(monkeypatch)
+    SELECT.assert_same(SELECT(adata), expected)
+
+
+def test_a_file_that_workers_cannot_open_is_read_here(client, expected, tmp_path):
+    path = write(tissue(), tmp_path / "a.h5ad")
+    SELECT.assert_same(SELECT(ad.read_h5ad(path, backed="r+")), expected)
+
+
+def test_a_large_product_comes_back_as_one_small_sum(client, tmp_path, monkeypatch):
+    """The residuals exceed what dask warns of, and what goes in one wave."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((30_000, 200), density=0.3, format="csr", dtype=np.float32, rng=rng)
+    right = rng.normal(size=(30_000, 320)).astype(np.float32)
+    matrix = Matrix(read_lazy(write(ad.AnnData(X), tmp_path / "a.h5ad")).X)
+    gather, received = Client.gather, []
+
+    def noting(*arguments, **options):
+        received.append(gather(*arguments, **options))
+        return received[-1]
+
+    monkeypatch.setattr(Client, "gather", noting)
+    product = matrix.transpose_dot(lambda rows: np.hsplit(right[rows], 40), 320, np.float32)
+    np.testing.assert_allclose(product, right.T @ X, atol=0.01)
+    assert product.nbytes <= len(pickle.dumps(received)) < X.data.nbytes / 3
+
+
+def test_a_damaged_file_is_reported_from_the_workers(client, tmp_path):
+    adata = stored(tissue(), "lazy_zarr-csr", tmp_path)
+    chunk = next(file for file in tmp_path.glob("*/X/data/**/*") if file.name == "0")
+    os.truncate(chunk, 20)
+    with pytest.raises(OSError, match=r"Could not read the expression from .*\.zarr/X"):
+        sp.tl.ising_select(adata, "domain")
+    assert "ising" not in adata.uns
+
+
+def test_losing_a_worker_in_the_middle_of_a_product(client, tmp_path, monkeypatch):
+    adata, trigger = stored(tissue(), "both-csr", tmp_path), tmp_path / "trigger"
+    undisturbed, workers = SELECT(adata), set(client.run(os.getpid).values())
+
+    def end_this_worker_once(chunk):
+        assert os.getpid() in workers or not trigger.exists()
+        try:
+            trigger.unlink()
+        except FileNotFoundError:
+            return chunk
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    transpose_dot, calls = Matrix.transpose_dot, []
+
+    def armed(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            trigger.touch()
+        return transpose_dot(*arguments)
+
+    monkeypatch.setattr(Matrix, "transpose_dot", armed)
+    adata.X = adata.X.map_blocks(end_this_worker_once, meta=adata.X._meta)
+    assert SELECT(adata) == undisturbed
+    client.wait_for_workers(2)
+    assert len(workers - set(client.run(os.getpid).values())) == 1
