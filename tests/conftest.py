@@ -1,11 +1,14 @@
 """Fixtures for all tests. Those named `tool`, `fitter` and `follow_up` run once a function."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from tools import TOOLS, snapshot, tissue
+from tools import SELECT, TOOLS, snapshot, tissue
+
+import spatialising as sp
 
 settings.register_profile(
     "seeded",
@@ -27,6 +30,31 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(name, chosen, ids=lambda tool: tool.name)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-form", action="store_true", help="every input form on every function")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deal the forms of one kind of input among the functions, which all share one reader.
+
+    Every function meets each kind, and `ising_select` meets each form.
+    """
+    if config.getoption("--every-form"):
+        return
+    kinds = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        tool = item.callspec.params.get("tool") if hasattr(item, "callspec") else None
+        if tool not in (None, SELECT):
+            kinds[item.path, item.originalname][tool.name].append(item)
+    spare = set()
+    for by_tool in kinds.values():
+        for turn, forms in enumerate(by_tool.values()):
+            step = min(len(forms), len(by_tool))
+            spare |= set(forms) - set(forms[turn % step :: step])
+    config.hook.pytest_deselected(items=list(spare))
+    items[:] = [item for item in items if item not in spare]
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*options): only for functions with these options")
 
@@ -34,6 +62,17 @@ def pytest_configure(config):
 @pytest.fixture
 def adata():
     return tissue()
+
+
+@pytest.fixture(scope="session")
+def _selected():
+    return sp.tl.ising_select(tissue(), "domain", copy=True)
+
+
+@pytest.fixture
+def selected(_selected):
+    """`adata` after the default selection."""
+    return _selected.copy()
 
 
 @pytest.fixture(scope="session")

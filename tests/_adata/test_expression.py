@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from scipy import sparse
 from tools import SELECT, snapshot, tissue
 
 import spatialising as sp
+from spatialising._adata import read_expression
+from spatialising._threads import threads
 
 pytestmark = pytest.mark.needs("layer")
 
@@ -159,6 +163,9 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
     refuses(adata, "Did you mean 'logged'", layer="loged")
     refuses(adata, "real numbers", layer="complex")
     refuses(adata, "raw is not set", use_raw=True)
+    refuses(adata, "layer must name", layer=adata.X)
+    adata.layers["masked"] = np.ma.masked_equal(adata.X.toarray(), 0)
+    refuses(adata, "masked values", layer="masked")
     refuses(adata[:, []].copy(), "no genes")
     refuses(adata, "False throughout", mask_var=np.zeros(16, bool))
     refuses(adata, "isin", mask_var=["marker_0"])
@@ -172,3 +179,22 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
 def test_duplicate_gene_names_are_refused(refuses, adata):
     adata.var_names = ["twin", "twin", *adata.var_names[2:]]
     refuses(adata, "'twin'.*var_names_make_unique")
+
+
+@pytest.mark.filterwarnings("ignore:AnnData expects .var.index to contain strings")
+def test_a_gene_without_a_name_is_refused(refuses, adata):
+    adata.var.index = pd.Index([np.nan, *adata.var_names[1:]])
+    refuses(adata, "no name")
+
+
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix, sparse.csc_matrix])
+def test_reading_does_not_copy_x(storage):
+    values = np.random.default_rng(0).random((12_000, 400), np.float32)
+    adata, rows, mask = AnnData(storage(values)), np.arange(5, 12_000), np.arange(400) > 5
+    with threads(1):
+        read_expression(adata, rows, mask_var=mask)  # compiles
+        tracemalloc.start()
+        read_expression(adata, rows, mask_var=mask)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < values.nbytes / 2

@@ -64,6 +64,13 @@ def test_cells_without_a_label_might_as_well_be_absent(tool, adata, dtype):
     tool.assert_same(found, expected)
 
 
+def test_nan_in_a_nullable_column_is_missing_too(adata):
+    values = np.where(np.arange(300) < 9, np.nan, adata.obs["domain"].cat.codes)
+    adata.obs["plain"] = values
+    adata.obs["nullable"] = pd.arrays.FloatingArray(values, np.arange(300) < 4)
+    assert SELECT(adata, "nullable") == SELECT(adata, "plain")
+
+
 def test_a_tiny_group_is_skipped_and_the_others_run(tool, adata):
     expected = tool(adata[4:].copy())
     adata.obs["domain"] = ["tiny"] * 4 + list(adata.obs["domain"][4:])

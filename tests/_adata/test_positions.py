@@ -68,6 +68,7 @@ def test_what_is_not_coordinates_is_refused(refuses, adata):
     adata.obsm["X_pca"], adata.obsm["words"] = np.zeros((300, 50)), np.full((300, 2), "1,5")
     refuses(adata, "one to three columns", spatial_key="X_pca")
     refuses(adata, "only numbers.*1,5", spatial_key="words")
+    refuses(adata, "spatial_key must name", spatial_key=["x", "y"])
     adata.obsm["X_spatial"] = adata.obsm.pop("spatial")
     refuses(adata, "Did you mean 'X_spatial'.*spatial_key")
 

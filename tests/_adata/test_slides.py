@@ -69,7 +69,25 @@ def test_positions_that_coincide_wholesale_are_refused(refuses):
     refuses(adata, "100% of the cells share.*library_key")
 
 
-@pytest.mark.parametrize("name", ["sample", "Section", "library_id", "batch", "FOV", "orig.ident"])
+def test_a_small_slide_on_the_lattice_of_a_large_one_is_refused(refuses):
+    adata = tissue(n_slides=2)[:360].copy()
+    adata.obs["who"] = adata.obs.pop("slide")
+    refuses(adata, r"33% of the cells share.*library_key.*perhaps 'who'")
+
+
+def test_a_graph_is_cut_between_declared_slides_unless_told_not_to(stacked, scanpy_log):
+    stacked.obsp["mine"] = sp.model.knn_graph(stacked.obsm["spatial"], 4)
+    stacked.uns["spatial"] = {"slide_0": {}, "slide_1": {}}
+    sp.tl.ising_select(stacked, "domain", connectivity_key="mine", library_key=False)
+    count = crossing(stacked)
+    sp.tl.ising_select(stacked, "domain", connectivity_key="mine")
+    assert crossing(stacked) == 0 < count
+    assert f"{count} entries of adata.obsp['mine'] join two slides" in scanpy_log()
+
+
+@pytest.mark.parametrize(
+    "name", ["sample", "Section", "library_id", "batch", "FOV", "orig.ident", "biosampleID"]
+)
 def test_interleaved_slides_are_refused(refuses, stacked, name):
     stacked.obs[name] = stacked.obs.pop("slide").cat.codes
     refuses(stacked, f"library_key='{name}'.*library_key=False")

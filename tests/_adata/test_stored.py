@@ -1,17 +1,23 @@
 import anndata
 import numpy as np
 import pytest
-from tools import snapshot
+from tools import snapshot, tissue
 
 import spatialising as sp
 from spatialising._adata import StaleResultError
 
 
-@pytest.fixture
-def fitted(adata):
+@pytest.fixture(scope="module")
+def _fitted():
+    adata = tissue()
     adata.obs["domain"] = adata.obs["domain"].where(np.arange(300) >= 10)
     sp.tl.ising_select(adata, "domain")
     return adata
+
+
+@pytest.fixture
+def fitted(_fitted):
+    return _fitted.copy()
 
 
 def follow(tool, adata):
@@ -142,3 +148,19 @@ def test_a_selection_may_take_its_own_output_as_its_mask(fitted):
     sp.tl.ising_stability(fitted, n_resamples=2)
     assert set(fitted.uns["ising"]["tested_genes"]) == first
     assert set(fitted.var_names[fitted.var["ising_frequency"] > 0]) <= first
+
+
+@pytest.mark.parametrize("merge", ["same", "unique"])
+def test_what_concatenation_leaves_of_two_results_is_stale_and_can_be_replaced(fitted, merge):
+    other = sp.tl.ising_select(tissue(rng=1), "domain", copy=True)
+    sp.tl.ising_stability(fitted, n_resamples=2)
+    both = anndata.concat(
+        [fitted, other], uns_merge=merge, merge="first", label="slide", index_unique="-"
+    )
+    for read in (sp.get.markers, sp.get.ising_genes, sp.pl.path, sp.tl.ising_stability):
+        with pytest.raises(StaleResultError, match="stale.*concatenating"):
+            read(both)
+    both.uns["ising"].pop("follow_ups", None)
+    sp.tl.ising_select(both, "domain", library_key="slide")
+    assert sp.get.markers(both)
+    assert "ising_frequency" not in both.var

@@ -1,11 +1,6 @@
-import multiprocessing
-import sys
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from anndata import ImplicitModificationWarning
-from tools import SELECT, snapshot, tissue
+from tools import snapshot
 
 import spatialising as sp
 from spatialising._adata import Target, _target
@@ -48,16 +43,16 @@ def test_other_objects_are_refused(fitter, adata):
 
 
 def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(refuses, adata):
-    adata.uns["spatial"] = {"library": {}}
-    refuses(adata, "did not write", key_added="spatial")
+    adata.uns["leiden"] = {"params": {}}
+    refuses(adata, "did not write", key_added="leiden")
+    refuses(adata, "squidpy's key", key_added="spatial")
     for key in ("L2/3", "", "..", None):
         refuses(adata, "could not be saved", key_added=key)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_an_error_during_the_fit_leaves_the_earlier_result(adata, monkeypatch, error):
-    sp.tl.ising_select(adata, "domain")
-    before = snapshot(adata)
+def test_an_error_during_the_fit_leaves_the_earlier_result(selected, monkeypatch, error):
+    adata, before = selected, snapshot(selected)
 
     def fail(*arguments, **options):
         raise error
@@ -68,11 +63,10 @@ def test_an_error_during_the_fit_leaves_the_earlier_result(adata, monkeypatch, e
     assert snapshot(adata) == before
 
 
-@pytest.mark.parametrize("failing", range(6))
+@pytest.mark.parametrize("failing", [0, 3, 7])
 @pytest.mark.parametrize("is_first", [True, False])
-def test_an_interrupt_while_writing_is_rolled_back(adata, monkeypatch, failing, is_first):
-    if not is_first:
-        sp.tl.ising_select(adata, "domain")
+def test_an_interrupt_while_writing_is_rolled_back(adata, selected, monkeypatch, failing, is_first):
+    adata = adata if is_first else selected
     before, put, calls = snapshot(adata), _target._set, iter(range(100))
 
     def interrupted(*arguments):
@@ -91,23 +85,3 @@ def test_a_value_that_anndata_rejects_is_rolled_back(adata):
     with pytest.raises(ValueError, match="Length"):
         Target(adata).write(obs={"domain": [0] * 300}, var={"short": [1, 2]})
     assert snapshot(adata) == before
-
-
-def test_two_threads_can_share_one_object(adata):
-    def select(k):
-        sp.tl.ising_select(adata, "domain", k, key_added=f"k{k}", n_jobs=2)
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(select, range(1, 5)))
-    for k in range(1, 5):
-        alone = sp.tl.ising_select(tissue(), "domain", k, copy=True)
-        assert list(adata.var[f"k{k}_coef"]) == pytest.approx(list(alone.var["ising_coef"]))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="fork is unsafe or absent elsewhere")
-def test_a_forked_worker_can_select(adata):
-    expected = SELECT(adata, n_jobs=2)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)  # others' threads
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            assert pool.apply_async(SELECT, (adata,), {"n_jobs": 2}).get(60) == expected

@@ -11,9 +11,9 @@ from scipy import sparse
 from ..model._graph import check_k, knn_graph, scale_graph
 from ._connectivities import find_connectivity_key, read_connectivities
 from ._frames import axis_names
-from ._labels import Labels, read_labels
+from ._labels import Labels, is_default, read_labels
 from ._positions import read_positions
-from ._slides import find_library_key, read_slides
+from ._slides import declared_library_key, find_library_key, read_slides
 from ._target import Target
 
 
@@ -120,12 +120,15 @@ def read_cells(
     adata = target.adata
     labels = read_labels(adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs)
     rows, positions, connectivities = labels.rows, None, None
+    library_key = bool(library_key) if isinstance(library_key, np.bool_) else library_key
     if library_key is True:
         raise TypeError("library_key must name the obs column of slides, or be False for just one.")
     if connectivity_key is None:
         positions = read_positions(target, rows, spatial_key)
         if library_key is None:
             library_key = find_library_key(adata, rows, positions)
+    elif library_key is None:
+        library_key = declared_library_key(adata, rows)
     slides, slide_names = np.zeros(len(rows), dtype=np.int32), [""]
     if library_key is not None and library_key is not False:
         slides, slide_names = read_slides(adata, rows, library_key)
@@ -142,7 +145,7 @@ def read_cells(
         slide_names=slide_names,
         settings={
             "labels_key": labels_key,
-            "groups": "all" if isinstance(groups, str) and groups == "all" else list(labels.sizes),
+            "groups": "all" if is_default(groups, "all") else list(labels.sizes),
             "reference": "rest" if labels.reference is None else labels.reference,
             "mask_obs": mask_obs if isinstance(mask_obs, str | None) else "<array>",
             "library_key": library_key,

@@ -4,15 +4,13 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ._frames import in_memory, not_found
+from ._frames import check_name, in_memory, not_found
+from ._settings import log
 
 
 def find_connectivity_key(adata: AnnData, key: str) -> str:
     """The full key in `obsp`: squidpy's may be given without its suffix."""
-    if not isinstance(key, str):
-        raise TypeError(
-            f"connectivity_key must name a graph in adata.obsp, not be a {type(key).__name__}."
-        )
+    check_name(key, "connectivity_key", "a graph in adata.obsp")
     found = next((name for name in (key, f"{key}_connectivities") if name in adata.obsp), None)
     if found is None:
         raise not_found(key, "adata.obsp", adata.obsp)
@@ -42,7 +40,14 @@ def read_connectivities(
     source = np.repeat(np.arange(len(rows), dtype=graph.indices.dtype), np.diff(graph.indptr))
     graph.data[source == graph.indices] = 0
     if slides is not None:
-        graph.data[slides[source] != slides[graph.indices]] = 0
+        crosses = slides[source] != slides[graph.indices]
+        if count := np.count_nonzero(graph.data[crosses]):
+            log(
+                "warning",
+                f"{count} entries of adata.obsp[{key!r}] join two slides and are left out. "
+                "Build the graph slide by slide, or pass library_key=False to keep them.",
+            )
+        graph.data[crosses] = 0
     graph = graph.maximum(graph.T).tocsr()
     graph.eliminate_zeros()
     graph.sort_indices()

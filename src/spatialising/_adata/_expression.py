@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._matrix import Matrix
-from ._frames import axis_names, listing, not_found, read_mask
+from ._frames import axis_names, check_name, listing, not_found, read_mask
 from ._settings import log
 
 
@@ -49,6 +49,8 @@ def read_expression(
     values, var, where = expression_source(adata, layer, use_raw)
     names = axis_names(var)
     for index in (names, axis_names(adata.var)):
+        if index.hasnans:
+            raise ValueError("Some genes have no name (NaN). Name them, or drop them.")
         if not index.is_unique:
             raise ValueError(
                 f"Gene names are not unique ({listing(index[index.duplicated()].unique())}). "
@@ -57,6 +59,8 @@ def read_expression(
             )
     if len(names) == 0:
         raise ValueError(f"{where} has no genes.")
+    if np.ma.is_masked(values):
+        raise ValueError(f"{where} has masked values. Fill them in with numpy.ma.filled.")
     keep = _raw_mask(adata, mask_var) if use_raw else read_mask(var, mask_var, "var")
     matrix = Matrix(
         values.to_numpy() if isinstance(values, pd.DataFrame) else values,
@@ -95,20 +99,27 @@ def expression_source(
             raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out.")
         return adata.raw.X, adata.raw.var, "adata.raw.X"
     if layer is not None:
+        check_name(layer, "layer", "a matrix in adata.layers")
         if layer not in adata.layers:
             raise not_found(layer, "adata.layers", adata.layers)
         return adata.layers[layer], adata.var, f"adata.layers[{layer!r}]"
-    if not has_x(adata):
+    values = _x_or_none(adata)
+    if values is None:
         layers = listing(name for name in adata.layers if name is not None)
         raise ValueError(f"adata.X is empty. Pass layer; adata.layers holds {layers}.")
-    return adata.X, adata.var, "adata.X"
+    return values, adata.var, "adata.X"
 
 
 def has_x(adata: AnnData) -> bool:
+    return _x_or_none(adata) is not None
+
+
+def _x_or_none(adata: AnnData) -> Any:
+    """Ask once: a view subsets its parent's X at every access."""
     try:
-        return adata.X is not None
+        return adata.X
     except KeyError:  # a backed file without X
-        return False
+        return None
 
 
 def _raw_mask(adata: AnnData, mask: Any) -> np.ndarray:

@@ -18,6 +18,12 @@ def not_found(name: object, where: str, choices: Iterable[object], remedy: str =
     return KeyError(f"{name!r} is not in {where}. {hint} {remedy}".strip())
 
 
+def check_name(value: object, option: str, what: str) -> None:
+    """Refuse values that were passed in place of their name."""
+    if not isinstance(value, str):
+        raise TypeError(f"{option} must name {what}, not be a {type(value).__name__}.")
+
+
 def listing(names: Iterable[object], limit: int = 5) -> str:
     """A few names for a message."""
     quoted = [repr(str(name)) for name in names]
@@ -50,6 +56,9 @@ def read_column(frame: Any, key: str, where: str = "adata.obs") -> pd.Series:
     column = frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
     if column.ndim != 1:
         raise ValueError(f"{where} has several columns named {key!r}. Rename or drop the others.")
+    if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
+        # A nullable column can hold NaN beside NA, and calls only NA missing.
+        column = pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=key)
     return column
 
 

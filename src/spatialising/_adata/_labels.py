@@ -89,9 +89,9 @@ def read_labels(
     sizes = {name: int(count) for name, count in zip(names, counts, strict=True) if count}
     _check_sizes(sizes, where)
 
-    baseline = None if _is(reference, "rest") else _find(reference, sizes, where)
+    baseline = None if is_default(reference, "rest") else _find(reference, sizes, where)
     wanted = set(sizes)
-    if not _is(groups, "all"):
+    if not is_default(groups, "all"):
         listed = groups if pd.api.types.is_list_like(groups) else [groups]
         wanted = {_find(group, sizes, where) for group in listed}
     reported = {name: size for name, size in sizes.items() if name in wanted - {baseline}}
@@ -116,8 +116,9 @@ def read_labels(
     return Labels(rows[codes >= 0], codes[codes >= 0], kept, baseline, reported)
 
 
-def _is(value: object, word: str) -> bool:
-    return isinstance(value, str) and value == word
+def is_default(value: object, word: str) -> bool:
+    """Whether `groups` or `reference` was left at its keyword; it may well be an array."""
+    return value is None or (isinstance(value, str) and value == word)
 
 
 def _find(group: object, sizes: dict[str, int], where: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ._frames import in_memory, not_found
+from ._frames import check_name, in_memory, not_found
 from ._spatialdata import annotation, element_centroids
 from ._target import Target
 
@@ -14,6 +14,7 @@ from ._target import Target
 def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
     """Finite coordinates of these rows, from `obsm` or else from a SpatialData's elements."""
     adata = target.adata
+    check_name(spatial_key, "spatial_key", "an array in adata.obsm")
     if spatial_key in adata.obsm:
         where = f"adata.obsm[{spatial_key!r}]"
         positions = _as_numbers(in_memory(adata.obsm[spatial_key]), rows, where)
@@ -25,6 +26,8 @@ def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial
             "Name the coordinates with spatial_key or a graph with connectivity_key. If they are "
             "columns of obs, set adata.obsm['spatial'] = adata.obs[['x', 'y']].to_numpy()."
         )
+        if target.sdata is None and annotation(adata):
+            remedy += " For the positions of the table's elements, pass the whole SpatialData."
         raise not_found(spatial_key, "adata.obsm", adata.obsm, remedy)
     if not np.isfinite(positions).all():
         count = np.count_nonzero(~np.isfinite(positions).all(axis=1))

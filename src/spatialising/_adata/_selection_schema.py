@@ -81,9 +81,11 @@ def write_selection(
 def _outdated(target: Target, key: str, covariates: list[str]) -> list[tuple[str, str]]:
     """What follow-ups wrote, less their labels and the columns that this very call reads."""
     obs = target.adata.obs
+    # Concatenation can keep these columns and lose the record of them.
+    unrecorded = [("var", f"{key}_frequency"), ("obs", f"{key}_error_prob")]
     return [
         (slot, name)
-        for slot, name in follow_ups(target.adata, key)
+        for slot, name in follow_ups(target.adata, key) + unrecorded
         if slot != "obs"
         or (name in obs.columns and name not in covariates and obs[name].dtype.kind == "f")
     ]

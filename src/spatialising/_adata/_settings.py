@@ -53,16 +53,16 @@ def progress_bar(description: str) -> Iterator[Progress]:
 
     def report(fraction: float) -> None:
         nonlocal bar
+        percent = min(100, int(100 * fraction))
         if bar is None and not silent and time.monotonic() - start >= _SECONDS_BEFORE_BAR:
             from tqdm import tqdm
 
             layout = "{l_bar}{bar}| {remaining} left"
             bar = stack.enter_context(
-                tqdm(desc=description, total=100, initial=0, leave=False, bar_format=layout)
+                tqdm(desc=description, total=100, initial=percent, leave=False, bar_format=layout)
             )
-            bar.start_t -= time.monotonic() - start
         if bar is not None:
-            bar.update(max(0, min(100, int(100 * fraction)) - bar.n))
+            bar.update(max(0, percent - bar.n))
 
     with ExitStack() as stack:
         yield Progress(report)

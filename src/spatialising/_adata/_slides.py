@@ -1,7 +1,8 @@
 """Which slide each cell lies on, and a guard against slides that were stacked unawares."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,13 @@ from ._labels import factorize, group_name
 from ._settings import log
 from ._spatialdata import annotation
 
-_SLIDE_LIKE = re.compile(r"(?<![a-z])(sample|section|slide|slice|librar|batch|fov|puck|orig.ident)")
+_SLIDE_LIKE = re.compile(
+    r"(?<![a-z])(bio|tissue)?"
+    r"(sample|section|slide|slice|librar|batch|fov(?!ea)|field.of.view|puck|orig.ident)"
+)
 _REMEDY = "or library_key=False if all cells do lie in one piece of tissue."
 _PROBED_CELLS = 4000
+_FEW_COINCIDING = 60  # cells; fewer may all differ in some column by chance
 
 
 def read_slides(adata: AnnData, rows: np.ndarray, key: str) -> tuple[np.ndarray, list[str]]:
@@ -31,16 +36,19 @@ def read_slides(adata: AnnData, rows: np.ndarray, key: str) -> tuple[np.ndarray,
 
 
 def find_library_key(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> str | None:
-    """The column that the object itself declares as its slides, if it has several.
+    """The declared column of slides. Without one, refuse positions that look stacked."""
+    key = declared_library_key(adata, rows)
+    if key is None:
+        _refuse_stacked(adata, rows, positions)
+    return key
 
-    Without one, refuse positions that look like several slides on top of each other.
-    """
+
+def declared_library_key(adata: AnnData, rows: np.ndarray) -> str | None:
+    """The column that the object itself declares as its slides, if it has several."""
     key = _declared_key(adata, rows)
     if key is not None:
         log("info", f"    taking the slides from adata.obs[{key!r}]")
-        return key
-    _refuse_stacked(adata, rows, positions)
-    return None
+    return key
 
 
 def _declared_key(adata: AnnData, rows: np.ndarray) -> str | None:
@@ -73,20 +81,8 @@ def _is_slide_like(key: object) -> bool:
 
 
 def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
-    suspects = {}
-    for key in filter(_is_slide_like, _columns(adata)):
-        codes = pd.factorize(read_column(adata.obs, key).iloc[rows])[0] + 1
-        # Barcodes and measurements have such names too, but hardly any cells to a value.
-        if 1 < np.count_nonzero(np.bincount(codes)) <= len(rows) / 10:
-            suspects[key] = codes
-
-    shared = _share_coinciding(positions)
-    if shared > 0.5:
-        example = f" (perhaps {next(iter(suspects))!r})" if suspects else ""
-        raise ValueError(
-            f"{shared:.0%} of the cells share their position with another, as if several slides "
-            f"were stacked. Pass library_key with the obs column of slides{example}, {_REMEDY}"
-        )
+    _refuse_coinciding(adata, rows, positions)
+    suspects = dict(_groupings(adata, rows, filter(_is_slide_like, _columns(adata))))
     if not suspects:
         return
     probed = np.random.default_rng(0).choice(len(rows), min(len(rows), _PROBED_CELLS), False)
@@ -102,6 +98,40 @@ def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> 
             )
 
 
+def _refuse_coinciding(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
+    """Slides on one lattice share most of their positions, or most of the smaller one's."""
+    places = _hash_rows(positions)
+    count = _count_repeated(places)
+    if count < min(_FEW_COINCIDING, len(rows) / 2):
+        return
+    shares_place, example = pd.Series(places).duplicated(keep=False).to_numpy(), ""
+    keys = sorted(_columns(adata), key=_is_slide_like, reverse=True)
+    for key, codes in _groupings(adata, rows, keys):
+        sizes, shared = np.bincount(codes), np.bincount(codes, shares_place)
+        is_covered = (2 * shared > sizes) & (2 * shared >= _FEW_COINCIDING)
+        if is_covered.any() and not _count_repeated(places + codes.astype(np.uint64)):
+            example = f" (perhaps {key!r})"
+            break
+    if example or 2 * count > len(rows):
+        raise ValueError(
+            f"{count / len(rows):.0%} of the cells share their position with another, as if "
+            "several slides were stacked. "
+            f"Pass library_key with the obs column of slides{example}, {_REMEDY}"
+        )
+
+
+def _groupings(
+    adata: AnnData, rows: np.ndarray, keys: Iterable[str]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The columns that could name slides, with their codes. Missing counts as a value."""
+    for key in keys:
+        with suppress(TypeError):  # lists and other values that cannot be compared
+            codes = pd.factorize(read_column(adata.obs, key).iloc[rows])[0] + 1
+            # Barcodes and measurements have hardly any cells to a value.
+            if 1 < np.count_nonzero(np.bincount(codes)) <= len(rows) / 10:
+                yield key, codes
+
+
 def _crossing_allowed(sizes: np.ndarray) -> float:
     """The share of nearest neighbours that may cross between tiles that merely touch."""
     shares = sizes / sizes.sum()
@@ -110,10 +140,13 @@ def _crossing_allowed(sizes: np.ndarray) -> float:
     return float(np.clip(along_borders, 0.2 * if_mixed, 0.6 * if_mixed))
 
 
-def _share_coinciding(positions: np.ndarray) -> float:
+def _hash_rows(positions: np.ndarray) -> np.ndarray:
     keys = np.zeros(len(positions), dtype=np.uint64)
     for axis in positions.T:
         keys = pd.util.hash_array(keys ^ (axis + 0.0).view(np.uint64))  # + 0.0 turns -0.0 into 0.0
-    keys.sort()
-    same = keys[1:] == keys[:-1]
-    return float(np.mean(np.r_[same, False] | np.r_[False, same]))
+    return keys
+
+
+def _count_repeated(keys: np.ndarray) -> int:
+    same = np.diff(np.sort(keys)) == 0
+    return int(np.count_nonzero(np.r_[same, False] | np.r_[False, same]))

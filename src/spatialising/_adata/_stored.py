@@ -17,7 +17,11 @@ from ._expression import Expression, has_x, read_expression
 from ._frames import axis_names, in_memory, listing, not_found, read_column
 from ._labels import Labels, factorize, read_labels
 from ._schema import FORMAT_VERSION, is_result, table
+from ._settings import log
 from ._target import Target
+
+_FIELDS = {"selected_genes", "groups", "coefficients", "candidates", "path", "fingerprint"}
+_FINGERPRINT = {"n_obs", "n_fitted", "cells", "expression"}
 
 
 class StaleResultError(ValueError):
@@ -40,7 +44,14 @@ def read_result(adata: AnnData, key: str, function: str = "ising_select") -> dic
             f"adata.uns[{key!r}] has format version {result['params']['format_version']}, and "
             f"this release reads up to {FORMAT_VERSION}. Upgrade spatialising."
         )
+    if function == "ising_select" and not _is_whole(result):
+        raise StaleResultError(_stale(key, "parts of it are gone, as after concatenating objects"))
     return result
+
+
+def _is_whole(result: Mapping[str, Any]) -> bool:
+    """`anndata.concat` with `uns_merge` keeps only the entries on which the objects agree."""
+    return result.keys() >= _FIELDS and result["fingerprint"].keys() >= _FINGERPRINT
 
 
 def read_selection(adata: AnnData, key: str) -> dict[str, Any]:
@@ -52,6 +63,9 @@ def read_selection(adata: AnnData, key: str) -> dict[str, Any]:
             f"{_stale(key, reason)} What follows describes the data as it was fitted.",
             stacklevel=3,
         )
+    fitted = result["groups"].dropna(subset="beta")
+    if len(unconverged := fitted["group"][~fitted["converged"]]):
+        log("warning", f"The fit of {listing(unconverged)} did not converge; treat it with care.")
     return result
 
 

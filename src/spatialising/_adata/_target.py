@@ -54,6 +54,8 @@ class Target:
             raise ValueError(
                 f"key_added={key!r} could not be saved. Use letters, digits and underscores."
             )
+        if key == "spatial":
+            raise ValueError("'spatial' is squidpy's key for images and graphs. Choose another.")
         if key in self.adata.uns and not is_result(self.adata.uns[key]):
             raise ValueError(
                 f"adata.uns[{key!r}] holds something that spatialising did not write. "

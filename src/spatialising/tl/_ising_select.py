@@ -184,7 +184,7 @@ def ising_select(
     log_odds = {cells.groups.index(g): sign * fit.log_odds for g, (fit, sign) in fits.items()}
     own_label = against_rest if cells.reference is None else against_reference
     fits = {group: fits[group] for group in cells.tested}
-    notes = cells.skipped | {group: _note(fit, settings) for group, (fit, _) in fits.items()}
+    notes = cells.skipped | {g: _note(fit, settings, covariates) for g, (fit, _) in fits.items()}
     returned = write_selection(
         target,
         key_added,
@@ -230,23 +230,29 @@ def _fit(
     }
 
 
-def _note(fit: Fit, settings: Settings) -> str:
+def _note(fit: Fit, settings: Settings, covariates: list[str]) -> str:
     """The fit's own note, after the reason why it has no genes if it has none."""
     if len(fit.selected):
         return fit.note
     if not fit.penalty_weights.any():
         return f"No gene was selected: none varies among these cells. {fit.note}".strip()
-    if settings.lambdas is not None and fit.lambda_ == fit.path.lambdas.min():
-        reason = "the given lambdas are too large to let one in. Try smaller ones"
-    else:
-        reason = (
-            f"none adds enough to the neighbours' labels (β = {fit.beta:.2f}) to lower the "
-            f"{settings.criterion.upper()}"
-        )
-        if fit.at_bound:
-            reason += ". A lower max_beta gives genes more say"
-    candidates = "sp.get.ising_genes(selected_only=False) ranks the candidates"
-    return f"No gene was selected: {reason}; {candidates}. {fit.note}".strip()
+    return (
+        f"No gene was selected: {_why_empty(fit, settings, covariates)}. "
+        f"sp.get.ising_genes(selected_only=False) ranks the candidates. {fit.note}"
+    ).strip()
+
+
+def _why_empty(fit: Fit, settings: Settings, covariates: list[str]) -> str:
+    has_genes = (fit.path.coef != 0).sum(axis=1) > 0
+    if settings.lambdas is not None and not has_genes.any():
+        return "the given lambdas are too large to let one in. Try smaller ones"
+    if has_genes.any() and np.isinf(fit.criterion[has_genes]).all():
+        return f"every λ that lets one in exceeds max_genes={settings.max_genes}"
+    rivals = [f"the neighbours' labels (β = {fit.beta:.2f})"] if settings.max_beta != 0 else []
+    rivals += ["the covariates"] if covariates else []
+    shortfall = f"adds enough to {' and '.join(rivals)}" if rivals else "follows the labels enough"
+    advice = ". A lower max_beta gives genes more say" if fit.at_bound else ""
+    return f"none {shortfall} to lower the {settings.criterion.upper()}{advice}"
 
 
 def _log_outcome(
