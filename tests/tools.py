@@ -80,6 +80,15 @@ def _noise(adata):
     return {("flip_rate",): adata.uns["ising"]["denoise"]["flip_rate"]}
 
 
+def _panel(adata):
+    return _by(adata.uns["ising_panel"]["genes"], ["gene"], "score")
+
+
+def _held_out(adata):
+    return _by(adata.uns["panel_score"]["groups"], ["group"], "f1")
+
+
+_MARKERS = ["marker_0", "marker_1", "marker_4"]
 SELECT = Tool("ising_select", _selection)
 TOOLS = [
     SELECT,
@@ -87,6 +96,8 @@ TOOLS = [
     Tool("recluster", _agreement, {"resolution": 0.3}, tolerance=0.05),
     Tool("ising_stability", _frequencies, {"n_resamples": 2}),
     Tool("ising_denoise", _noise, tolerance=0.02),
+    Tool("ising_panel", _panel, {"n_genes": 3}),
+    Tool("score_panel", _held_out, {"panels": _MARKERS, "sizes": 3}),
 ]
 
 

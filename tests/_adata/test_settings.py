@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from functools import partialmethod
+from functools import partial, partialmethod
 
 import pytest
 import scanpy as sc
@@ -45,12 +45,13 @@ assert "scanpy" not in sys.modules
     assert (done.returncode, done.stderr.split()) == (0, [b"WARNING:", b"loud"])
 
 
-def test_threads_follow_scanpys_setting_once_it_is_raised(monkeypatch):
+def test_threads_follow_scanpys_setting_once_it_is_raised(request):
     def count(context):
         with context:
             return thread_count()
 
-    monkeypatch.setattr(sc.settings, "n_jobs", 1)
+    request.addfinalizer(partial(setattr, sc.settings, "n_jobs", sc.settings.n_jobs))
+    sc.settings.n_jobs = 1
     assert count(scanpy_threads(None)) == count(threads(None))
     sc.settings.n_jobs = 37
     assert (count(scanpy_threads(None)), count(scanpy_threads(3))) == (37, 3)
@@ -63,11 +64,11 @@ def test_a_short_wait_shows_no_bar(capsys, monkeypatch):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.usefixtures("_long_fit")
-def test_a_long_fit_shows_a_bar_unless_scanpy_is_silent(adata, capsys, monkeypatch):
+@pytest.mark.usefixtures("_long_fit", "scanpy_log")  # which restores the verbosity
+def test_a_long_fit_shows_a_bar_unless_scanpy_is_silent(adata, capsys):
     sp.tl.ising_select(adata, "domain")
     assert "selecting genes" in capsys.readouterr().err
-    monkeypatch.setattr(sc.settings, "verbosity", "error")
+    sc.settings.verbosity = "error"
     sp.tl.ising_select(adata, "domain")
     assert capsys.readouterr().err == ""
 

@@ -63,7 +63,7 @@ def test_an_error_during_the_fit_leaves_the_earlier_result(selected, monkeypatch
     assert snapshot(adata) == before
 
 
-@pytest.mark.parametrize("failing", [0, 3, 7])
+@pytest.mark.parametrize("failing", [0, 3, 5])
 @pytest.mark.parametrize("is_first", [True, False])
 def test_an_interrupt_while_writing_is_rolled_back(adata, selected, monkeypatch, failing, is_first):
     adata = adata if is_first else selected

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from scipy.optimize import root
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 from tools import SELECT, snapshot, tissue
 
 import spatialising as sp
@@ -23,12 +23,14 @@ def signs(adata, group):
 
 
 def refit(adata, group):
-    """scikit-learn's unpenalised fit of a group's selected genes and its neighbours' sum."""
+    """The root of the score equations for a group's selected genes and its neighbours' sum."""
     genes = rows(adata, "coefficients").loc[[group], "gene"]
     y = signs(adata, group)
-    design = np.column_stack([adata[:, genes].X.toarray(), adata.obsp["ising_connectivities"] @ y])
-    model = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-8).fit(design, y)
-    return model.coef_[0] / 2, expit(model.decision_function(design))
+    neighbours = adata.obsp["ising_connectivities"] @ y
+    design = np.column_stack([np.ones(len(y)), adata[:, genes].X.toarray(), neighbours])
+    found = root(lambda coef: (y - np.tanh(design @ coef)) @ design, np.zeros(design.shape[1]))
+    assert found.success
+    return found.x[1:], expit(2 * design @ found.x)
 
 
 def test_it_writes_the_promised_fields_and_nothing_else(adata, selected):
@@ -171,6 +173,7 @@ def test_a_covariate_keeps_out_a_gene_that_only_tells_slides_apart(multiclass):
     is_kept = (on_first == (adata.obs["domain"] == "domain_0")) | (np.arange(600) % 4 == 0)
     noise = np.random.default_rng(0).normal(size=(600, 16))
     adata.X = noise + np.outer(on_first, np.arange(16) == 15) * 4
+    adata.obsm["spatial"] = noise[:, :2] * noise[:, 2:4]  # or the neighbours would tell the slide
     options = {"library_key": "slide", "mask_obs": is_kept, "multiclass": multiclass}
     batch_gene = ("domain_0", adata.var_names[15])
     assert batch_gene in SELECT(adata, **options)

@@ -118,7 +118,9 @@ def _x_or_none(adata: AnnData) -> Any:
     """Ask once: a view subsets its parent's X at every access."""
     try:
         return adata.X
-    except KeyError:  # a backed file without X
+    except KeyError:
+        if "X" in adata.file:  # rather than a backed file that was saved without it
+            raise
         return None
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData, ImplicitModificationWarning
 
+from .._matrix import check_file
 from ._schema import is_result
 from ._spatialdata import find_table, is_spatialdata, with_table
 
@@ -33,6 +34,8 @@ class Target:
         elif table_key is not None:
             raise ValueError("table_key chooses a table of a SpatialData, but this is an AnnData.")
         self.adata: AnnData = data
+        if self.adata.isbacked and self.adata.file.is_open:
+            check_file(self.adata.file["/"])
         if copy and self.adata.isbacked:
             raise ValueError(
                 "A backed AnnData cannot be copied. Use copy=False, which writes to the object "
