@@ -1,6 +1,7 @@
 from itertools import combinations
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from matplotlib.text import Text
 
@@ -46,8 +47,10 @@ def assert_legible(monkeypatch):
         assert boxes
         for text, box in boxes.items():
             assert all(figure.bbox.contains(*corner) for corner in box.corners()), text
-        for first, second in combinations(boxes, 2):
-            assert not boxes[first].overlaps(boxes[second]), (first, second)
+        low, high = np.array([box.get_points() for box in boxes.values()]).swapaxes(0, 1)
+        starts_before_end = (low[:, None] <= high).all(axis=2)
+        overlaps = np.argwhere(np.triu(starts_before_end & starts_before_end.T, 1))
+        assert not [(list(boxes)[i], list(boxes)[j]) for i, j in overlaps]
         for first, second in combinations([ax.get_tightbbox() for ax in figure.axes], 2):
             assert not first.overlaps(second)
         return [text.get_text() for text in boxes]

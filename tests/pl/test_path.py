@@ -27,7 +27,29 @@ def test_the_dot_is_at_the_minimum_of_the_criterion(name, fitted):
     dashes, curve, dot = ax.lines
     np.testing.assert_array_equal(dot.get_xydata()[0], min(curve.get_xydata(), key=lambda p: p[1]))
     assert dashes.get_xdata()[0] == dot.get_xydata()[0, 0]
-    assert ax.get_ylabel() == name.upper()
+    assert ax.get_ylabel().startswith(name.upper())
+
+
+@pytest.mark.parametrize(("bound", "is_plain"), [(0, True), (0.1, False), (50, True), (None, True)])
+def test_the_curve_is_called_bic_only_if_it_is(bound, is_plain, fitted):
+    sp.tl.ising_select(fitted, "domain", groups="domain_0", max_beta=bound)
+    ax = sp.pl.criterion(fitted, show=False)
+    lambdas, curve = ax.lines[1].get_data()
+    y = np.where(fitted.obs["domain"] == "domain_0", 1, -1)
+    graph = fitted.obsp["ising_connectivities"]
+    bic = sp.model.fit_path(fitted.X, y, graph, lambdas=np.array(lambdas), max_beta=bound).bic
+    assert np.allclose(curve, bic, atol=0.5) == is_plain
+    assert ax.get_ylabel() == ("BIC" if is_plain else "BIC, adjusted for\nthe bound on β")
+
+
+def test_the_joint_model_has_one_criterion(fitted):
+    sp.tl.ising_select(fitted, "domain", multiclass="potts")
+    ax = sp.pl.criterion(fitted, show=False)
+    assert ax.get_title() == "all groups"
+    assert f"{fitted.var['ising_selected'].sum()} genes" in ax.get_xlabel()
+    for group in fitted.obs["domain"].unique():
+        stored = of_group(fitted, "path", group)["criterion"]
+        np.testing.assert_array_equal(ax.lines[1].get_ydata(), stored)
 
 
 def test_titles_say_what_was_compared(fitted):

@@ -52,7 +52,29 @@ def test_each_cell_shows_its_own_value(scale, fitted):
 def test_by_default_groups_take_turns_to_show_a_marker(fitted):
     titles = [ax.get_title() for ax in sp.pl.spatial(fitted, n_genes=3, show=False)]
     assert titles[:2] == ["domain", "suspect labels"]
-    assert list(fitted.var.loc[titles[2:], "marker_of"]) == ["domain_0", "domain_1", "domain_2"]
+    genes, captions = zip(*(title.splitlines() for title in titles[2:]), strict=True)
+    groups = ["domain_0", "domain_1", "domain_2"]
+    assert list(fitted.var.loc[list(genes), "marker_of"]) == groups
+    assert list(captions) == [f"higher in {group}" for group in groups]
+
+
+def test_a_gene_selected_for_its_absence_says_so(fitted):
+    fitted.var["foreign"] = fitted.var["marker_of"] == "domain_0"
+    sp.tl.ising_select(fitted, "domain", groups="domain_1", mask_var="foreign", max_beta=0)
+    assert sp.pl.spatial(fitted, show=False)[2].get_title().endswith("\nlower in domain_1")
+
+
+def test_the_colour_scale_takes_numbers_and_percentiles(fitted):
+    def limits(**options):
+        return sp.pl.spatial(fitted, "depth", **options, show=False).collections[0].get_clim()
+
+    fitted.obs["depth"] = np.linspace(0, 200, fitted.n_obs)
+    assert limits() == (0, 200)
+    assert limits(vmin=10, vmax="p97.5") == pytest.approx((10, 195))
+    fitted.obs["depth"] = 0.2 * (np.arange(fitted.n_obs) == 0)
+    assert limits(vmax="p99") == (0, 0.2)
+    with pytest.raises(ValueError, match="such as 'p99', not '99%'"):
+        limits(vmax="99%")
 
 
 def test_reads_the_selections_layer_and_cells_by_symbol(fitted):
@@ -90,7 +112,7 @@ def test_a_subset_is_drawn_with_a_warning(fitted):
     with pytest.warns(UserWarning, match="stale"):
         axes = sp.pl.spatial(fitted[:100, 2:], show=False)
     assert len(axes[0].collections[0].get_offsets()) == 100
-    assert "marker_0" not in [ax.get_title() for ax in axes]
+    assert "marker_0" not in [ax.get_title().splitlines()[0] for ax in axes]
 
 
 def test_a_table_of_a_spatialdata(fitted):

@@ -11,6 +11,7 @@ from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, p
 from ._groups import GroupsArgument, choose_groups
 
 _Z_95 = 1.959964
+_LEAST_ROWS = 3
 
 
 def coefficients(
@@ -51,9 +52,9 @@ def coefficients(
     result = read_selection(adata, key)
     chosen = choose_groups(adata, result, groups)
     tables = [group.rows(result["coefficients"]) for group in chosen]  # strongest first
-    n_rows = min(n_genes, max(len(table) for table in tables))
-    height = max(1.0, 1.15 * line_height() * n_rows)
-    panels = Panels(len(chosen), size=(2.0, height), ncols=ncols, ax=ax)
+    pitch = 1.15 * line_height()
+    heights = [pitch * max(min(len(table), n_genes), _LEAST_ROWS) for table in tables]
+    panels = Panels(len(chosen), size=(2.0, heights), ncols=ncols, ax=ax)
     for axis, group, table in zip(panels.axes, chosen, tables, strict=True):
         axis.set_title(group.title, fontsize="medium")
         if table.empty:
@@ -62,7 +63,8 @@ def coefficients(
         shown = table.head(n_genes).sort_values("coef", ascending=False)
         names = [plain(name) for name in read_gene_symbols(adata, shown["gene"], gene_symbols)]
         _draw_intervals(axis, shown, names, group.color)
-        axis.set_ylim(n_rows - 0.4, -0.6)
+        room = axis.bbox.height / axis.figure.dpi / pitch if ax is None else 0
+        axis.set_ylim(max(room, len(shown)) - 0.4, -0.6)  # the same spacing in every panel
         part = f"\n({len(shown)} of {len(table)} genes)" if len(shown) < len(table) else ""
         axis.set_xlabel(f"coefficient{part}")
     return panels.finish(show)

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
+from numpy.typing import ArrayLike
 
 AxesArgument = Axes | Sequence[Axes] | None
 Drawn = Axes | list[Axes] | None
@@ -37,30 +38,34 @@ def say(ax: Axes, message: str) -> None:
     """Fill a panel that has nothing to draw with the reason."""
     ax.text(0.5, 0.5, plain(message, 26), transform=ax.transAxes, ha="center", va="center", c="0.4")
     ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_color("0.85")
 
 
 class Panels:
     """`n` axes to draw on: the user's, or a new figure's, each `size` inches without its text.
 
-    One `ax` for several panels is divided among them, as scanpy's `dotplot` divides it.
+    Given a height for each panel, a row is as tall as its tallest. One `ax` for several panels is
+    divided among them, as scanpy's `dotplot` divides it.
     """
 
     def __init__(
-        self, n: int, *, size: tuple[float, float], ncols: int = 4, ax: AxesArgument = None
+        self, n: int, *, size: tuple[float, ArrayLike], ncols: int = 4, ax: AxesArgument = None
     ) -> None:
         check_at_least(1, ncols=ncols)
         self._shape = ceil(n / ncols), min(n, ncols)
-        self._size, self._own_figure = size, ax is None
+        self._width, self._own_figure = size[0], ax is None
+        self._heights = np.maximum.reduceat(np.broadcast_to(size[1], n), range(0, n, ncols))
         if ax is None:
-            figsize = np.multiply(size, self._shape[::-1])
-            figure = plt.figure(figsize=tuple(figsize), layout="none")
-            grid = figure.add_gridspec(
-                *self._shape, left=0, right=1, bottom=0, top=1, wspace=0, hspace=0
-            )
+            figsize = self._width * self._shape[1], self._heights.sum()
+            figure = plt.figure(figsize=figsize, layout="none")
+            grid = figure.add_gridspec(*self._shape, height_ratios=self._heights)
+            grid.update(left=0, right=1, bottom=0, top=1, wspace=0, hspace=0)
             self.axes = [figure.add_subplot(grid[i]) for i in range(n)]
         elif isinstance(ax, Axes) and n > 1 and (place := ax.get_subplotspec()):
             ax.set_axis_off()
-            parts = place.subgridspec(*self._shape, wspace=0.6, hspace=0.6)
+            parts = place.subgridspec(
+                *self._shape, wspace=0.6, hspace=0.6, height_ratios=self._heights
+            )
             self.axes = [ax.figure.add_subplot(parts[i]) for i in range(n)]
         else:
             self.axes = list(np.ravel(np.array(ax, dtype=object)))
@@ -91,17 +96,20 @@ class Panels:
             outer = ax.get_tightbbox() or inner
             margins[i] = np.subtract(outer.extents, inner.extents) * [-1, -1, 1, 1] / figure.dpi
         left, below, right, above = margins.clip(0).reshape(*self._shape, 4).transpose(2, 0, 1)
-        xs, width = _line_up(left.max(axis=0), self._size[0], right.max(axis=0))
-        tops, height = _line_up(above.max(axis=1), self._size[1], below.max(axis=1))
+        xs, width = _line_up(left.max(axis=0), self._width, right.max(axis=0))
+        tops, height = _line_up(above.max(axis=1), self._heights, below.max(axis=1))
         figure.set_size_inches(width, height)
         for i, ax in enumerate(self.axes):
             row, column = divmod(i, self._shape[1])
-            box = np.array([xs[column], height - tops[row] - self._size[1], *self._size])
+            bottom = height - tops[row] - self._heights[row]
+            box = np.array([xs[column], bottom, self._width, self._heights[row]])
             ax.set_position(tuple(box / [width, height, width, height]))
             ax.set_in_layout(True)  # set_position turns it off
 
 
-def _line_up(before: np.ndarray, size: float, after: np.ndarray) -> tuple[np.ndarray, float]:
+def _line_up(
+    before: np.ndarray, size: float | np.ndarray, after: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Where panels with these margins start when put end to end, and their whole length."""
     ends = np.cumsum(before + size + after + 2 * _GAP)
     return ends - _GAP - after - size, ends[-1]

@@ -1,9 +1,12 @@
 """Maps of values on the tissue: one panel for each slide and each thing shown."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
+from numbers import Real
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -22,6 +25,8 @@ _SIDE = 2.7  # inches, of a map's longer side
 _MAX_DOTS = 30_000  # beyond this, dots are smaller than the screen's pixels, and slow
 _CELLS_PER_PIXEL = 3
 
+Limit = float | str | None
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -39,11 +44,14 @@ class Layer:
         title: str,
         values: NDArray,
         cmap: str | Colormap | None = None,
-        limits: tuple[float, float] | None = None,
+        limits: tuple[Limit, Limit] = (None, None),
     ) -> "Layer":
         """The scale is shared by all slides, and high values are drawn on top."""
         finite = values[np.isfinite(values)]
-        low, high = limits or ((finite.min(), finite.max()) if len(finite) else (0, 1))
+        known = finite if len(finite) else np.zeros(1)
+        low, high = _limit(limits[0], known, known.min()), _limit(limits[1], known, known.max())
+        if high <= low and isinstance(limits[1], str):  # a percentile of a gene that few express
+            high = float(known.max())
         colors = plt.get_cmap(cmap).with_extremes(bad=MISSING)
         return cls(title, values, colors, (low, high if high > low else low + 1))
 
@@ -58,6 +66,17 @@ class Layer:
         legend = {name: colors[name] for name, shown in zip(names, used, strict=True) if shown}
         codes = np.where(values.codes < 0, np.float32("nan"), values.codes)
         return cls(title, codes, cmap.with_extremes(bad=MISSING), (-0.5, cmap.N - 0.5), legend)
+
+
+def _limit(limit: Limit, values: NDArray, default: float) -> float:
+    """An end of a colour scale, given as in scanpy: a number, or a percentile such as "p99"."""
+    if limit is None:
+        return float(default)
+    if isinstance(limit, Real):
+        return float(limit)
+    if re.fullmatch(r"p(100|\d?\d(\.\d+)?)", str(limit)):
+        return float(np.percentile(values, float(str(limit)[1:])))
+    raise ValueError(f"vmin and vmax take a number or a percentile such as 'p99', not {limit!r}.")
 
 
 class _Canvas(Slide):
@@ -107,17 +126,19 @@ def draw_maps(
     show: bool | None = None,
 ) -> Drawn:
     """Draw every layer on every slide; by default several slides get a row each."""
+    n_panels = len(slides) * len(layers)
     if ncols is None:
-        ncols = len(layers) if min(len(slides), len(layers)) > 1 else 4
+        even_rows = ceil(n_panels / ceil(n_panels / 4))
+        ncols = len(layers) if min(len(slides), len(layers)) > 1 else even_rows
     canvases = [_Canvas(**vars(slide)) for slide in slides]
     shape = np.max([np.divide(slide.extent, max(slide.extent)) for slide in canvases], axis=0)
     width, height = _SIDE * shape.clip(0.4)
-    panels = Panels(len(slides) * len(layers), size=(width, height), ncols=ncols, ax=ax)
+    panels = Panels(n_panels, size=(width, height), ncols=ncols, ax=ax)
     with_legend = canvases[0 if len(layers) > 1 else min(ncols, len(slides)) - 1]
     for i, axis in enumerate(panels.axes):
         slide, layer = canvases[i // len(layers)], layers[i % len(layers)]
         _draw_map(axis, slide, layer, size)
-        titles = [layer.title, slide.name] if len(slides) > 1 else [layer.title]
+        titles = layer.title.splitlines() + [slide.name] * (len(slides) > 1)
         axis.set_title("\n".join(plain(title, 30) for title in titles), fontsize="medium")
         if layer.legend is None:
             bar = axis.inset_axes((1.02, 0.2, 0.035, 0.6))

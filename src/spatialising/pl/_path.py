@@ -1,9 +1,12 @@
 """What happens as the penalty falls: the coefficients, and the criterion that chooses."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import ConnectionPatch
@@ -72,7 +75,7 @@ def path(
     panels = Panels(len(chosen), size=(_SIZE[0], height), ncols=ncols, ax=ax)
     for axis, group in zip(panels.axes, chosen, strict=True):
         lambdas = group.rows(result["path"])["lambda"].to_numpy()
-        if not _set_up(axis, group, lambdas, "coefficient"):
+        if not _set_up(axis, group, lambdas, "penalised coefficient"):
             continue
         entries = group.rows(result["path_coefficients"])
         curves = entries.pivot(index="lambda", columns="gene", values="coef")
@@ -103,7 +106,9 @@ def criterion(
 ) -> Drawn:
     """Plot BIC or EBIC as λ falls, with a dashed line at the chosen λ.
 
-    A flat valley means that somewhat more or fewer genes would fit about as well.
+    A flat valley means that somewhat more or fewer genes would fit about as well. Where `max_beta`
+    holds β back, the price of a gene is not the usual one, and the axis says "adjusted". The joint
+    Potts model has one curve, which stands for all its groups.
 
     Parameters
     ----------
@@ -114,17 +119,19 @@ def criterion(
     --------
     >>> import spatialising as sp
     >>> adata = sp.sim.tissue(600, 60, n_domains=2)
-    >>> sp.tl.ising_select(adata, "domain")
+    >>> sp.tl.ising_select(adata, "domain", max_beta=None)
     >>> sp.pl.criterion(adata, show=False).get_ylabel()
     'BIC'
     """
     adata = Target(adata, table_key=table_key).adata
     result = read_selection(adata, key)
     chosen = choose_groups(adata, result, groups)
+    if result["params"]["multiclass"] == "potts" and len(chosen) > 1:
+        chosen = [_all_groups(adata, result)]
     panels = Panels(len(chosen), size=_SIZE, ncols=ncols, ax=ax)
     for axis, group in zip(panels.axes, chosen, strict=True):
         steps = group.rows(result["path"])
-        name = result["params"]["criterion"].upper()
+        name = _criterion_name(result["params"], steps)
         if not _set_up(axis, group, steps["lambda"].to_numpy(), name):
             continue
         known = steps[np.isfinite(steps["criterion"])]
@@ -132,6 +139,18 @@ def criterion(
         best = steps.iloc[np.argmin(abs(steps["lambda"] - group.penalty))]
         axis.plot(best["lambda"], best["criterion"], "o", color="black", markersize=4)
     return panels.finish(show)
+
+
+def _all_groups(adata: AnnData, result: Mapping[str, Any]) -> Group:
+    """One fitted group under the name of all, for a model in which they share the criterion."""
+    (group,) = choose_groups(adata, result, result["path"]["group"].iloc[0])
+    return replace(group, title="all groups", color="0.3", n_selected=len(result["selected_genes"]))
+
+
+def _criterion_name(params: Mapping[str, Any], steps: pd.DataFrame) -> str:
+    name, bound = params["criterion"].upper(), params.get("max_beta")
+    is_held = bound and np.isclose(abs(steps["beta"]), bound).any()
+    return f"{name}, adjusted for\nthe bound on β" if is_held else name
 
 
 def _set_up(ax: Axes, group: Group, lambdas: np.ndarray, ylabel: str) -> bool:

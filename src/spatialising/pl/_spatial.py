@@ -1,7 +1,8 @@
 """Tissue maps of labels, selected genes, suspect labels and clusters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -14,7 +15,7 @@ from .._adata._fitted_tissue import FittedTissue
 from ._colors import category_colors, default_colors
 from ._figure import AxesArgument, Drawn, check_at_least
 from ._groups import GroupsArgument, choose_groups
-from ._maps import Layer, draw_maps
+from ._maps import Layer, Limit, draw_maps
 
 SUSPECT = LinearSegmentedColormap.from_list("suspect", ["#e8e8e8", "#f4a04d", "#a50f15"])
 
@@ -25,7 +26,7 @@ def spatial(
     *,
     key: str = "ising",
     groups: GroupsArgument = None,
-    n_genes: int = 6,
+    n_genes: int | None = None,
     gene_symbols: str | None = None,
     library_id: str | Sequence[str] | None = None,
     library_key: str | bool | None = None,
@@ -33,6 +34,8 @@ def spatial(
     img: bool = True,
     size: float = 1.0,
     cmap: str | Colormap | None = None,
+    vmin: Limit = None,
+    vmax: Limit = None,
     table_key: str | None = None,
     ncols: int | None = None,
     ax: AxesArgument = None,
@@ -52,8 +55,9 @@ def spatial(
         Genes or ``obs`` columns to map instead. ``f"{key}_prob"`` gives the map of suspect labels,
         which shows one minus that column: the model's probability of any other label.
     groups, n_genes
-        Without `color`, map `n_genes` genes of these groups (by default all). Groups take turns,
-        and give the genes that are higher in them first.
+        Without `color`, map `n_genes` genes of these groups: by default six, or two on several
+        slides, of all groups. Groups take turns, and give the genes that are higher in them first.
+        Each title says for which groups the gene was selected.
     library_id
         The slides to draw; by default all.
     library_key, spatial_key
@@ -62,10 +66,11 @@ def spatial(
         Whether to draw the image in ``uns["spatial"]``.
     size
         A factor on the dots' diameter.
-    cmap
-        The colour map of genes and numeric columns.
+    cmap, vmin, vmax
+        The colour map of genes and numeric columns, and its ends: numbers, or percentiles such as
+        ``"p99"``.
     ncols
-        Panels in a row. By default four, but several slides get a row each.
+        Panels in a row. By default up to four, but several slides get a row each.
 
     Examples
     --------
@@ -76,12 +81,14 @@ def spatial(
     >>> [ax.get_title() for ax in axes]
     ['domain', 'marker_0', 'suspect labels']
     """
-    check_at_least(0, n_genes=n_genes)
     target = Target(adata, table_key=table_key)
     result = read_selection(target.adata, key)
     tissue = FittedTissue(target, key, result["params"])
     slides = tissue.slides(library_id, library_key=library_key, spatial_key=spatial_key, img=img)
     if color is None:
+        if n_genes is None:
+            n_genes = 6 if len(slides) == 1 else 2
+        check_at_least(0, n_genes=n_genes)
         columns = [result["params"]["labels_key"], f"{key}_prob"]
         genes = _leading_genes(tissue, result, groups)[:n_genes]
         shown = [(name, False) for name in columns] + [(gene, True) for gene in genes]
@@ -93,10 +100,13 @@ def spatial(
         raise ValueError("color is empty. Name a gene or a column of obs, or leave it out.")
 
     titles = read_gene_symbols(target.adata, genes, gene_symbols)
+    if color is None:
+        titles = [f"{t}\n{_selected_for(result, g)}" for t, g in zip(titles, genes, strict=True)]
     values = tissue.expression(genes, gene_symbols)
-    of_genes = (Layer.of_numbers(*gene, cmap) for gene in zip(titles, values, strict=True))
+    shade = partial(Layer.of_numbers, cmap=cmap, limits=(vmin, vmax))
+    of_genes = map(shade, titles, values)
     layers = [
-        next(of_genes) if is_gene else _column_layer(tissue, key, name, cmap)
+        next(of_genes) if is_gene else _column_layer(tissue, key, name, shade)
         for name, is_gene in shown
     ]
     return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
@@ -176,11 +186,21 @@ def _leading_genes(
     return [gene for gene in dict.fromkeys(chain(*turns)) if gene in present]
 
 
-def _column_layer(tissue: FittedTissue, key: str, name: str, cmap: str | Colormap | None) -> Layer:
+def _selected_for(result: Mapping[str, Any], gene: str) -> str:
+    """The groups in which a gene is higher, else those in which it is lower, strongest first."""
+    table = result["coefficients"][result["coefficients"]["gene"] == gene]
+    is_higher = (table["coef"] > 0).any()
+    table = table[(table["coef"] > 0) == is_higher].sort_values("coef", ascending=not is_higher)
+    groups = list(table["group"])
+    more = f" and {len(groups) - 2} more" if len(groups) > 2 else ""
+    return f"{'higher' if is_higher else 'lower'} in {', '.join(groups[:2])}{more}"
+
+
+def _column_layer(tissue: FittedTissue, key: str, name: str, shade: Callable[..., Layer]) -> Layer:
     values = tissue.column(name)
     if isinstance(values, pd.Categorical):
         colors = category_colors(tissue.adata, name, values.categories)
         return Layer.of_categories(name, values, colors)
     if name == f"{key}_prob":
         return Layer.of_numbers("suspect labels", 1 - values, SUSPECT, (0, 1))
-    return Layer.of_numbers(name, values, cmap)
+    return shade(name, values)
