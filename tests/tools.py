@@ -88,7 +88,7 @@ def _held_out(adata):
     return _by(adata.uns["panel_score"]["groups"], ["group"], "f1")
 
 
-_MARKERS = ["marker_0", "marker_1", "marker_4"]
+_MARKERS = ["marker_0", "marker_1", "marker_3"]
 SELECT = Tool("ising_select", _selection)
 TOOLS = [
     SELECT,

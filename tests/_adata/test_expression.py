@@ -166,7 +166,7 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
     refuses(adata, "layer must name", layer=adata.X)
     adata.layers["masked"] = np.ma.masked_equal(adata.X.toarray(), 0)
     refuses(adata, "masked values", layer="masked")
-    refuses(adata[:, []].copy(), "no genes")
+    refuses(adata[:, []].copy(), "no genes|holds nothing")
     refuses(adata, "False throughout", mask_var=np.zeros(16, bool))
     refuses(adata, "isin", mask_var=["marker_0"])
     adata.raw = adata.copy()
@@ -177,13 +177,13 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
 
 @pytest.mark.filterwarnings("ignore:Variable names are not unique")
 def test_duplicate_gene_names_are_refused(refuses, adata):
-    adata.var_names = ["twin", "twin", *adata.var_names[2:]]
+    adata.var_names = [*adata.var_names[:-2], "twin", "twin"]
     refuses(adata, "'twin'.*var_names_make_unique")
 
 
 @pytest.mark.filterwarnings("ignore:AnnData expects .var.index to contain strings")
 def test_a_gene_without_a_name_is_refused(refuses, adata):
-    adata.var.index = pd.Index([np.nan, *adata.var_names[1:]])
+    adata.var.index = pd.Index([*adata.var_names[:-1], np.nan])
     refuses(adata, "no name")
 
 

@@ -73,6 +73,7 @@ def test_what_is_not_coordinates_is_refused(refuses, adata):
     refuses(adata, "Did you mean 'X_spatial'.*spatial_key")
 
 
+@pytest.mark.needs("k")
 @pytest.mark.parametrize("k", [0, -1, 1.5, "6", None, True])
 def test_a_bad_k_is_refused(refuses, adata, k):
     refuses(adata, "k is a number of neighbours", k=k)

@@ -119,10 +119,14 @@ def test_a_masked_slide_raises_no_alarm(stacked):
     assert SELECT(stacked, mask_obs=first) == pytest.approx(SELECT(stacked[first].copy()), abs=5e-3)
 
 
+@pytest.mark.needs("k")
+def test_a_slide_for_each_cell_is_refused(refuses, stacked):
+    stacked.obs["cell"] = stacked.obs_names
+    refuses(stacked, "no edges", library_key="cell")
+
+
 def test_bad_slides_are_refused(refuses, stacked):
     refuses(stacked, "Did you mean 'slide'", library_key="slides")
     refuses(stacked, "must name the obs column", library_key=True)
-    stacked.obs["cell"] = stacked.obs_names
-    refuses(stacked, "no edges", library_key="cell")
     stacked.obs["slide"] = stacked.obs["slide"].where(np.arange(400) > 2)
     refuses(stacked, "3 of the cells to fit have no slide", library_key="slide")

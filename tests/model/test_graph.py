@@ -48,6 +48,20 @@ def test_it_agrees_with_brute_force_on_a_lattice_with_a_far_stray(k):
     assert_between_the_brute_force_graphs(knn_graph(points, k), points, k)
 
 
+@pytest.mark.parametrize("k", [1, 15])
+@pytest.mark.parametrize("shape", ["cube", "ribbon", "cross", "cores"])
+def test_it_agrees_with_brute_force_across_many_strips(shape, k):
+    rng = np.random.default_rng(0)
+    points = rng.random((1200, 3 if shape == "cube" else 2))
+    if shape == "ribbon":
+        points[:, 1] *= 200
+    elif shape == "cross":
+        points[::2, 0] = points[1::2, 1] = 0.5
+    elif shape == "cores":
+        points = points * rng.choice([1e-9, 1], (1200, 1)) + 50 * rng.integers(3, size=(1200, 2))
+    assert_between_the_brute_force_graphs(knn_graph(points, k), points, k)
+
+
 def test_without_ties_it_is_the_exact_union():
     points = 1.5 ** np.arange(30)[:, None]
     nearest = cdist(points, points).argsort()[:, 1:3]
