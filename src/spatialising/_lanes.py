@@ -83,6 +83,21 @@ def largest(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), build
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring ``array[index]`` into the cache. An index out of range does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # to read, to keep, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *hints])
+
+    return types.void(array, types.uint64), build
+
+
 def _address(context: Any, builder: Any, array: Any, lanes: Lanes, args: Any) -> Any:
     data = context.make_array(array)(context, builder, args[0]).data
     vector = context.get_value_type(lanes)

@@ -1,6 +1,9 @@
 """A piece of X in memory, and the three things that the solver asks of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,9 +24,7 @@ def as_block(data: Any) -> "Block":
     if not sparse.issparse(data):
         return DenseBlock(np.asarray(data))
     by_rows = data.format == "csr"
-    bounds = np.column_stack([data.indptr[:-1], data.indptr[1:]]).astype(np.uint64)
-    indices = np.ascontiguousarray(data.indices).view(f"u{data.indices.itemsize}")
-    return SparseBlock(bounds, indices, data.data, data.shape[by_rows], by_rows)
+    return SparseBlock(*_runs(data), data.shape[by_rows], by_rows)
 
 
 def float_type(dtype: Any) -> np.dtype:
@@ -55,13 +56,14 @@ class DenseBlock:
         product = np.hstack(list(right)).T @ self.values
         return product.reshape(len(right), PASS_WIDTH, -1).transpose(0, 2, 1)
 
-    def to_scipy(self) -> sparse.csr_array:
-        stored = self.values != 0
-        where = np.flatnonzero(stored)
-        pointers = np.searchsorted(where, np.arange(len(stored) + 1) * stored.shape[1])
-        indices = (where % stored.shape[1]).astype(np.int32)
-        parts = self.values.ravel()[where], indices, pointers.astype(np.int32)
-        return sparse.csr_array(parts, shape=stored.shape)
+    def to_scipy(self) -> sparse.csc_array:
+        n_rows, n_columns = self.values.shape
+        values = self.values.T.ravel()
+        where = np.flatnonzero(values != 0)
+        pointers = np.searchsorted(where, np.arange(n_columns + 1) * n_rows)
+        rows = where - np.repeat(np.arange(n_columns) * n_rows, np.diff(pointers))
+        parts = values[where], rows.astype(np.int32), pointers.astype(np.int32)
+        return sparse.csc_array(parts, shape=self.values.shape)
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,7 @@ class SparseBlock:
 
     def power_sums(self) -> PowerSums:
         if _kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1)):
-            canonical = self.to_scipy().copy()
-            canonical.sum_duplicates()
-            return as_block(canonical).power_sums()
+            return as_block(self.to_scipy()).power_sums()
         table = aligned_zeros((self.shape[1], 8), np.float64)
         _kernels.sparse_power_sums(*self._runs, self.by_rows, table)
         shift, sums = table[:, 5].copy(), table[:, :5].T.copy()
@@ -113,17 +113,20 @@ class SparseBlock:
         product = aligned_zeros((len(right), self.shape[1], PASS_WIDTH), right.dtype)
         multiply = (_kernels.scatter if self.by_rows else _kernels.gather)(PASS_WIDTH)
         for dense, out in zip(right, product, strict=True):
-            multiply(*self._runs, 0, dense, out)
+            multiply(*self._runs, dense, out)
         return product
 
-    def to_scipy(self) -> sparse.csr_array | sparse.csc_array:
+    def to_scipy(self) -> sparse.csc_array:
+        """A copy with sorted rows and no repeated entries."""
         tight = np.diff(self.bounds).sum() == len(self.values)
         block = self if tight else self._packed(np.arange(self.run_length))
         index_type = sparse.get_index_dtype(maxval=max(len(block.values), *self.shape))
         pointers = np.append(block.bounds[:, 0], block.bounds[-1, 1]).astype(index_type)
         indices = block.indices.view(f"i{block.indices.itemsize}").astype(index_type, copy=False)
         kind = sparse.csr_array if self.by_rows else sparse.csc_array
-        return kind((block.values, indices, pointers), shape=self.shape)
+        result = kind((block.values, indices, pointers), shape=self.shape).tocsc(copy=True)
+        result.sum_duplicates()
+        return result
 
     @property
     def _runs(self) -> tuple[np.ndarray, ...]:
@@ -131,14 +134,13 @@ class SparseBlock:
 
     def _packed(self, within: np.ndarray) -> "SparseBlock":
         """A copy that holds only the places `within` each run."""
-        new_index = np.full(self.run_length, -1, np.int32)
-        new_index[within] = np.arange(len(within))
-        pointers, room = np.zeros(len(self.bounds) + 1, np.uint64), np.diff(self.bounds).sum()
-        indices = np.empty(int(room) + 1, np.uint32)
-        values = np.empty(int(room) + 1, self.values.dtype)
-        _kernels.keep_entries(*self._runs, new_index, pointers[1:], indices, values)
-        indices.resize(pointers[-1], refcheck=False)
-        values.resize(pointers[-1], refcheck=False)
+        is_wanted = np.zeros(self.run_length, np.uint8)
+        is_wanted[within] = 1
+        pointers = np.zeros(len(self.bounds) + 1, np.uint64)
+        found = np.empty(int(np.diff(self.bounds).sum()) + 1, np.intp)  # mostly never touched
+        _kernels.find_entries(self.bounds, self.indices, is_wanted, pointers[1:], found)
+        found, new_index = found[: pointers[-1]], is_wanted.cumsum(dtype=np.uint32) - np.uint32(1)
+        indices, values = new_index.take(self.indices.take(found)), self.values.take(found)
         bounds = np.column_stack([pointers[:-1], pointers[1:]])
         return SparseBlock(bounds, indices, values, len(within), self.by_rows)
 
@@ -146,12 +148,38 @@ class SparseBlock:
 Block = DenseBlock | SparseBlock
 
 
-def join(bands: list[list[Any]]) -> sparse.csc_array:
-    """Bands of columns, each in pieces from top to bottom, as one canonical CSC matrix."""
-    stacks = [sparse.vstack(band).tocsc() for band in bands]
-    result = sparse.hstack(stacks, format="csc") if len(stacks) > 1 else stacks[0]
-    result.sum_duplicates()
-    return result
+def lane_multiplier(matrix: sparse.csr_array) -> Callable[[np.ndarray, np.ndarray], None]:
+    """The function of (lanes, out) that adds ``matrix @ lanes`` to out, in half scipy's time."""
+    return partial(_kernels.gather(LANES), *_runs(matrix))
+
+
+def join(bands: list[list[sparse.csc_array]]) -> sparse.csc_array:
+    """Bands of columns, each in pieces from top to bottom, as one matrix. It uses up the lists.
+
+    scipy's stacking would hold three copies at once.
+    """
+    counts = np.concatenate([sum(np.diff(piece.indptr) for piece in band) for band in bands])
+    shape = sum(piece.shape[0] for piece in bands[0]), len(counts)
+    index_type = sparse.get_index_dtype(maxval=max(int(counts.sum()), *shape))
+    pointers = np.append(0, counts.cumsum()).astype(index_type)
+    rows, values = np.empty(pointers[-1], index_type), np.empty(pointers[-1], bands[0][0].dtype)
+    filled, left = pointers[:-1].tolist(), 0
+    for band in bands:
+        top, width = 0, band[0].shape[1]
+        while band:
+            piece = band.pop(0)
+            for column, (start, stop) in enumerate(pairwise(piece.indptr.tolist()), left):
+                place = slice(filled[column], filled[column] + stop - start)
+                rows[place], values[place] = piece.indices[start:stop] + top, piece.data[start:stop]
+                filled[column] = place.stop
+            top += piece.shape[0]
+        left += width
+    return sparse.csc_array((values, rows, pointers), shape=shape)
+
+
+def _runs(data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    bounds = np.column_stack([data.indptr[:-1], data.indptr[1:]]).astype(np.uint64)
+    return bounds, np.ascontiguousarray(data.indices).view(f"u{data.indices.itemsize}"), data.data
 
 
 def _are_counts(values: np.ndarray) -> bool:

@@ -1,8 +1,8 @@
 """Loops over compressed storage.
 
 A *run* is a row of a CSR matrix or a column of a CSC one. Run r holds the entries from
-``bounds[r, 0]`` to ``bounds[r, -1]``, and any further bounds cut it into tiles that fit the cache.
-Indices are unsigned, which spares a test for wrap-around.
+``bounds[r, 0]`` to ``bounds[r, -1]``. Any further bounds cut it into tiles of `TILE` places, and
+indices count from the start of their tile. They are unsigned, which spares a test for wrap-around.
 """
 
 from collections.abc import Callable
@@ -11,77 +11,116 @@ from functools import cache
 import numpy as np
 
 from spatialising._compile import kernel
-from spatialising._lanes import largest, load, store, zeros
+from spatialising._lanes import largest, load, prefetch, store, zeros
+
+TILE = 2048  # rows whose lanes stay close to the processor
+
+_ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
 @cache
 def scatter(width: int) -> Callable[..., None]:
-    """The kernel for ``out[index − offset] += value · dense[run]``, on rows of `width` lanes."""
+    """The kernel for ``out[index] += value · dense[run]``, on rows of `width` lanes."""
 
     def scatter_runs(
         bounds: np.ndarray,
         indices: np.ndarray,
         values: np.ndarray,
-        offset: int,
         dense: np.ndarray,
         out: np.ndarray,
     ) -> None:
         for tile in range(bounds.shape[1] - 1):
+            first = np.uint64(tile * TILE)
             for i in range(len(bounds)):
                 factor = load(dense, i, width)
-                if largest(abs(factor)) > 0:
-                    for k in range(bounds[i, tile], bounds[i, tile + 1]):
-                        row = indices[k] - np.uint64(offset)
+                if not largest(abs(factor)) > 0:
+                    continue
+                k, stop = bounds[i, tile], bounds[i, tile + 1]
+                # Runs are too short and scattered for the processor to foresee the next.
+                ahead = bounds[min(i + 2, len(bounds) - 1), tile] - k
+                while k + _THREE < stop:
+                    prefetch(indices, k + ahead)
+                    prefetch(values, k + ahead)
+                    for _ in range(4):
+                        row = first + indices[k]
                         store(out, row, load(out, row, width) + values[k] * factor)
+                        k += _ONE
+                while k < stop:
+                    row = first + indices[k]
+                    store(out, row, load(out, row, width) + values[k] * factor)
+                    k += _ONE
 
     return kernel(scatter_runs)
 
 
 @cache
 def gather(width: int) -> Callable[..., None]:
-    """The kernel for ``out[run] += value · dense[index − offset]``, on rows of `width` lanes."""
+    """The kernel for ``out[run] += value · dense[index]``, on rows of `width` lanes."""
 
     def gather_runs(
         bounds: np.ndarray,
         indices: np.ndarray,
         values: np.ndarray,
-        offset: int,
         dense: np.ndarray,
         out: np.ndarray,
     ) -> None:
-        first, one, two = np.uint64(offset), np.uint64(1), np.uint64(2)
         for tile in range(bounds.shape[1] - 1):
+            first = np.uint64(tile * TILE)
             for i in range(len(bounds)):
                 k, stop = bounds[i, tile], bounds[i, tile + 1]
-                even = odd = zeros(dense, width)  # two sums hide the latency of one
-                while k + one < stop:
-                    even = even + values[k] * load(dense, indices[k] - first, width)
-                    odd = odd + values[k + one] * load(dense, indices[k + one] - first, width)
-                    k += two
-                if k < stop:
-                    even = even + values[k] * load(dense, indices[k] - first, width)
-                store(out, i, load(out, i, width) + (even + odd))
+                ahead = bounds[min(i + 2, len(bounds) - 1), tile] - k
+                a = b = c = d = zeros(dense, width)  # four sums hide the latency of one
+                while k + _THREE < stop:
+                    prefetch(indices, k + ahead)
+                    prefetch(values, k + ahead)
+                    a = a + values[k] * load(dense, first + indices[k], width)
+                    b = b + values[k + _ONE] * load(dense, first + indices[k + _ONE], width)
+                    c = c + values[k + _TWO] * load(dense, first + indices[k + _TWO], width)
+                    d = d + values[k + _THREE] * load(dense, first + indices[k + _THREE], width)
+                    k += _FOUR
+                while k < stop:
+                    a = a + values[k] * load(dense, first + indices[k], width)
+                    k += _ONE
+                store(out, i, load(out, i, width) + ((a + b) + (c + d)))
 
     return kernel(gather_runs)
 
 
 @kernel
-def keep_entries(
+def densify(
     bounds: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
-    new_index: np.ndarray,
-    out_ends: np.ndarray,
-    out_indices: np.ndarray,
-    out_values: np.ndarray,
+    place: np.ndarray,
+    mean: np.ndarray,
+    factor: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Copy the entries whose `new_index` is not negative. The outputs need one spare place."""
+    """``out[run, place[index]] = (value − mean[run]) · factor[run]``, for zeros too."""
+    for j in range(len(bounds)):
+        centre, times = mean[j], factor[j]
+        for i in range(out.shape[1]):
+            out[j, i] = -centre * times
+        for tile in range(bounds.shape[1] - 1):
+            first = np.uint64(tile * TILE)
+            for k in range(bounds[j, tile], bounds[j, tile + 1]):
+                out[j, place[first + indices[k]]] = (values[k] - centre) * times
+
+
+@kernel
+def find_entries(
+    bounds: np.ndarray,
+    indices: np.ndarray,
+    is_wanted: np.ndarray,
+    out_ends: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """List the entries whose index `is_wanted`. `out` needs one spare place."""
     n = np.uint64(0)
     for i in range(len(bounds)):
         for k in range(bounds[i, 0], bounds[i, -1]):
-            index = new_index[indices[k]]
-            out_indices[n], out_values[n] = index, values[k]
-            n += np.uint64(index >= 0)  # a branch here would be mispredicted
+            out[n] = k
+            n += is_wanted[indices[k]]  # a branch here would be mispredicted
         out_ends[i] = n
 
 

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spatialising._compile import kernel
 from spatialising._lanes import LANES
 
 from . import _kernels
+from ._kernels import TILE
 from ._matrix import Matrix
-
-TILE = 1024  # rows whose lanes fit the first-level cache
 
 
 class ColumnStore:
@@ -28,7 +26,7 @@ class ColumnStore:
         self.n_entries = np.empty(0, np.int64)
         self._edges = np.append(np.arange(0, self.n_rows, TILE), self.n_rows).astype(np.int32)
         self._bounds = np.empty((0, len(self._edges)), np.uint64)
-        self._indices = np.empty(0, np.uint32)
+        self._indices = np.empty(0, np.uint16)
         self._values = np.empty(0, np.promote_types(dtype, matrix.dtype))
         self.add(np.ones((self.n_rows, 1)))
         self.mean[0] = 0  # the intercept does the centring
@@ -65,13 +63,13 @@ class ColumnStore:
 
     def dot(self, columns: np.ndarray, span: slice, coef: np.ndarray, out: np.ndarray) -> None:
         """Add ``store[span, columns] @ coef`` to `out`, in lanes."""
-        _kernels.scatter(LANES)(*self._runs(columns, span), span.start, coef, out)
+        _kernels.scatter(LANES)(*self._runs(columns, span), coef, out)
 
     def transpose_dot(
         self, columns: np.ndarray, span: slice, right: np.ndarray, out: np.ndarray
     ) -> None:
         """Add ``store[span, columns].T @ right`` to `out`, in lanes."""
-        _kernels.gather(LANES)(*self._runs(columns, span), span.start, right, out)
+        _kernels.gather(LANES)(*self._runs(columns, span), right, out)
 
     def dense(
         self, columns: np.ndarray, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray
@@ -81,7 +79,7 @@ class ColumnStore:
         place = np.full(span.stop - span.start, len(rows), np.uint32)
         place[rows - span.start] = np.arange(len(rows))
         out = np.empty((len(columns), len(rows) + 1), np.float32)  # the last takes the unwanted
-        _densify(*self._runs(columns, span), span.start, place, mean, 1 / scale, out)
+        _kernels.densify(*self._runs(columns, span), place, mean, 1 / scale, out)
         return out[:, :-1]
 
     def _runs(self, columns: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
@@ -95,6 +93,7 @@ class ColumnStore:
         for held, new in (self._indices, columns.indices), (self._values, columns.data):
             held.resize(used + len(new), refcheck=False)  # in place: no second copy
             held[used:] = new
+        self._indices[used:] &= TILE - 1
         bounds = np.empty((len(mean), len(self._edges)), np.uint64)
         for j, run in enumerate(bounds):
             rows = columns.indices[pointers[j] : pointers[j + 1]]
@@ -105,22 +104,3 @@ class ColumnStore:
         self.scale = np.append(self.scale, np.where(scale > 0, scale, 1))
         self.sd = np.append(self.sd, np.where(scale > 0, sd, 1))
         return np.arange(len(self.mean) - len(mean), len(self.mean))
-
-
-@kernel
-def _densify(
-    bounds: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-    offset: int,
-    place: np.ndarray,
-    mean: np.ndarray,
-    factor: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for j in range(len(bounds)):
-        centre, times = mean[j], factor[j]
-        for i in range(out.shape[1]):
-            out[j, i] = -centre * times
-        for k in range(bounds[j, 0], bounds[j, -1]):
-            out[j, place[indices[k] - np.uint64(offset)]] = (values[k] - centre) * times

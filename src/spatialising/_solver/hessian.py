@@ -14,9 +14,7 @@ _CHUNK_VALUES = 2**19
 Design = Sequence[tuple[np.ndarray, np.ndarray]]
 
 
-def hessian(
-    objective: Objective, predictors: np.ndarray, n_samples: float = np.inf
-) -> np.ndarray:
+def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.inf) -> np.ndarray:
     """The Hessian of the mean loss, from about `n_samples` rows chosen for their curvature."""
     response, n = objective.problem.response, predictors.shape[1]
     rows, boost, missed = np.arange(n), np.ones(n), 0.0
@@ -29,23 +27,23 @@ def hessian(
 
     def part(chunk: np.ndarray) -> np.ndarray:
         curvature = response.curvature(predictors[:, chunk], chunk)
-        return gram(list(objective.design(chunk)), curvature, boost[chunk], objective.size)
+        return _gram(list(objective.design(chunk)), curvature, boost[chunk], objective.size)
 
     total = np.zeros((objective.size, objective.size), np.float32)
-    for matrix in parallel_stream(part, chunks(objective, rows)):
+    for matrix in parallel_stream(part, _chunks(objective, rows)):
         total += matrix
     # A rare column may have no entry in the sample, so credit each with part of one.
     total.flat[:: objective.size + 1] += 0.25 * missed / objective.variance / response.n_outputs
     return total / np.float32(n)
 
 
-def chunks(objective: Objective, rows: np.ndarray) -> list[np.ndarray]:
+def _chunks(objective: Objective, rows: np.ndarray) -> list[np.ndarray]:
     """`rows`, cut so that the dense design of each piece is small."""
     size = max(_CHUNK_VALUES // objective.size, 512)
     return np.array_split(rows, -(-len(rows) // size))
 
 
-def chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
+def _chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
     """Each row's derivative in the parameters, from its `slopes` in the outputs."""
     if len(design) == 1:
         return design[0][1] * slopes[0].astype(np.float32)
@@ -55,7 +53,7 @@ def chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
     return result
 
 
-def gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) -> np.ndarray:
+def _gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) -> np.ndarray:
     """Σ weight · (design)ᵀ curvature (design) over the rows."""
     roots = np.sqrt(curvature.diagonal * weights).astype(np.float32)
     scaled = (columns * root for (_, columns), root in zip(design, roots, strict=True))
@@ -66,6 +64,6 @@ def gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) -
     for (parameters, _), block in zip(design, blocks, strict=True):
         result[np.ix_(parameters, parameters)] += block
     for sign, vector in curvature.outer:
-        columns = chain(design, vector * np.sqrt(weights), size)
+        columns = _chain(design, vector * np.sqrt(weights), size)
         result += sign * (columns @ columns.T)
     return result

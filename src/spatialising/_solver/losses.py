@@ -14,6 +14,8 @@ from scipy.special import softmax
 from spatialising._compile import kernel
 from spatialising._lanes import LANES, load, store, zeros
 
+_BATCH, _PAIR = 64, 2 * LANES
+
 
 class Curvature(NamedTuple):
     """For each cell, the matrix diag(`diagonal`) + Σ sign · v vᵀ over `outer`'s (sign, v)."""
@@ -54,8 +56,9 @@ class Binary:
 
     def to_slopes(self, predictors: np.ndarray, rows: slice) -> np.ndarray:
         """Overwrite the predictors of `rows` with slopes, and return each lane's summed loss."""
-        total = np.zeros(predictors.shape[-1])
-        _binary_slopes(predictors, self.labels[rows], self.weights[rows], self.robustness, total)
+        room, total = np.zeros((2, _BATCH, LANES), predictors.dtype), np.zeros(LANES)
+        cells = self.labels[rows], self.weights[rows]
+        _binary_slopes(predictors, *cells, self.robustness, *room, total)
         return total
 
     def intercepts(self) -> np.ndarray:
@@ -81,8 +84,9 @@ class Potts:
 
     def to_slopes(self, predictors: np.ndarray, rows: slice) -> np.ndarray:
         """Overwrite the predictors of `rows` with slopes, and return each lane's summed loss."""
-        total = np.zeros(predictors.shape[-1])
-        _potts_slopes(predictors, self.labels[rows], self.weights[rows], self.robustness, total)
+        room, total = np.empty((self.n_outputs, LANES), predictors.dtype), np.zeros(LANES)
+        cells = self.labels[rows], self.weights[rows]
+        _potts_slopes(predictors, *cells, self.robustness, room, total)
         return total
 
     def intercepts(self) -> np.ndarray:
@@ -129,13 +133,24 @@ def _binary_slopes(
     labels: np.ndarray,
     weights: np.ndarray,
     robustness: float,
+    losses: np.ndarray,
+    slopes: np.ndarray,
     total: np.ndarray,
 ) -> None:
+    """`losses` and `slopes` are room for one batch of rows."""
     summed = zeros(total, LANES)
-    for i in range(len(labels)):
-        loss, slope, _ = binary_terms(labels[i] * load(predictors, i, LANES), robustness)
-        store(predictors, i, slope * labels[i] * weights[i])
-        summed = summed + weights[i] * loss
+    for first in range(0, len(labels), _BATCH):
+        count = min(_BATCH, len(labels) - first)
+        for i in range(count):
+            store(slopes, i, labels[first + i] * load(predictors, first + i, LANES))
+        for pair in range((count + 1) // 2):  # two rows at a time take hardly longer than one
+            loss, slope, _ = binary_terms(load(slopes, pair, _PAIR), robustness)
+            store(losses, pair, loss)
+            store(slopes, pair, slope)
+        for i in range(count):
+            weight = weights[first + i]
+            store(predictors, first + i, labels[first + i] * weight * load(slopes, i, LANES))
+            summed = summed + weight * load(losses, i, LANES)
     store(total, 0, summed)
 
 
@@ -145,10 +160,11 @@ def _potts_slopes(
     labels: np.ndarray,
     weights: np.ndarray,
     robustness: float,
+    powers: np.ndarray,
     total: np.ndarray,
 ) -> None:
+    """`powers` is room for one row."""
     n_outputs, n = predictors.shape[:2]
-    powers = np.empty((n_outputs, LANES), predictors.dtype)
     zero = zeros(predictors, LANES)
     for i in range(n):
         top = load(predictors, i, LANES)

@@ -59,7 +59,9 @@ class Objective:
             [0 * each, problem.shared, np.tile(problem.covariates, n_outputs), store.number[genes]]
         )
         output = np.concatenate([each, each, each.repeat(len(problem.covariates)), feature_outputs])
-        parameter = np.concatenate([each, 0 * each + n_outputs, np.arange(n_outputs + 1, self.size)])
+        parameter = np.concatenate(
+            [each, 0 * each + n_outputs, np.arange(n_outputs + 1, self.size)]
+        )
         order = np.argsort(output, kind="stable")
         self._column, self._output, self._parameter = column[order], output[order], parameter[order]
         self._first = np.searchsorted(self._output, each)  # each output's intercept
@@ -90,12 +92,33 @@ class Objective:
         coefficients[: self.shared_index] = self._expand(point[:, None])[self._first, 0]
         return coefficients
 
+    def flat_directions(self) -> np.ndarray:
+        """Moving one column's coefficient in every output changes no probability: 0/1 rows."""
+        own = self._parameter != self.shared_index
+        columns, counts = np.unique(self._column[own], return_counts=True)
+        column_of = np.full(self.size, -1)
+        column_of[self._parameter[own]] = self._column[own]
+        return columns[counts == max(len(self._terms), 2), None] == column_of
+
     def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean loss and its gradient, in one sweep over the columns."""
         parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self._spans)
-        loss, raw = (sum(part) / self.problem.store.n_rows for part in zip(*parts, strict=True))
-        raw -= self._mean[:, None] * raw[self._first][self._output]
-        return loss, self._sum_terms @ raw / self.scale[:, None]
+        loss, products = (sum(part) for part in zip(*parts, strict=True))
+        return loss / self.problem.store.n_rows, self._contract(products)
+
+    def row_changes(self, directions: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """How each row's loss, of these `slopes`, changes along `directions`: (rows, `LANES`)."""
+        coef = self._expand(directions).astype(slopes.dtype)
+        parts = [np.einsum("ci,cil->il", slopes[:, s], self._predict(coef, s)) for s in self._spans]
+        return np.concatenate(parts)
+
+    def weighted_gradient(self, weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The mean of the rows' gradients times `weights`: the transpose of `row_changes`."""
+        parts = (
+            self._multiply(np.einsum("ci,il->cil", slopes[:, s], weights[s]), s)
+            for s in self._spans
+        )
+        return self._contract(sum(parts))
 
     def slopes(self, points: np.ndarray, dtype: Any, rows: slice) -> np.ndarray:
         """The derivative of each row's loss in its predictors, as (outputs, rows, `LANES`)."""
@@ -123,11 +146,15 @@ class Objective:
             yield self._parameter[terms], columns
 
     def _sweep(self, coef: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        slopes, gradient = self._predict(coef, span), np.zeros(coef.shape)
+        slopes = self._predict(coef, span)
         loss = self.problem.response.to_slopes(slopes, span)
+        return loss, self._multiply(slopes, span)
+
+    def _multiply(self, slopes: np.ndarray, span: slice) -> np.ndarray:
+        products = np.zeros((len(self._column), LANES))
         for terms, right in zip(self._terms, slopes, strict=True):
-            self.problem.store.transpose_dot(self._column[terms], span, right, gradient[terms])
-        return loss, gradient
+            self.problem.store.transpose_dot(self._column[terms], span, right, products[terms])
+        return products
 
     def _predict(self, coef: np.ndarray, span: slice) -> np.ndarray:
         predictors = aligned_zeros((len(self._terms), span.stop - span.start, LANES), coef.dtype)
@@ -140,6 +167,11 @@ class Objective:
         coef = points[self._parameter] / self._term_scale[:, None]
         coef[self._first] -= np.add.reduceat(self._mean[:, None] * coef, self._first)
         return coef
+
+    def _contract(self, products: Any) -> np.ndarray:
+        """The transpose of `_expand`, as a mean over the rows."""
+        centred = products - self._mean[:, None] * products[self._first][self._output]
+        return self._sum_terms @ centred / (self.problem.store.n_rows * self.scale[:, None])
 
     def _by_parameter(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._parameter, values) / np.bincount(self._parameter)

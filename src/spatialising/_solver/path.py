@@ -156,7 +156,9 @@ class Path:
     def _begin(self, null: Step, gradient: np.ndarray) -> None:
         top = max(float(abs(gradient).max(initial=0)), 1e-12)
         given = self._asked
-        self._upcoming = top * GRID_RATIO ** np.arange(300) if given is None else _bridge(given, top)
+        self._upcoming = (
+            top * GRID_RATIO ** np.arange(300) if given is None else _bridge(given, top)
+        )
         self._judge.begin(replace(null, lambda_=top))
         self._screen.observe(top, gradient)
         while len(self._upcoming) and self._upcoming[0] >= top:

@@ -135,7 +135,9 @@ def _descend(
             moved = new - old
             worst = np.maximum(worst, abs(moved) * curvature)
             for m in range(n_corrections):
-                store(along, m, load(along, m, LANES) + load(corrections, j * room + m, LANES) * moved)
+                store(
+                    along, m, load(along, m, LANES) + load(corrections, j * room + m, LANES) * moved
+                )
                 moved = -moved
         if largest(worst - load(accuracy, 0, LANES)) <= 0:
             break

@@ -71,7 +71,9 @@ def _as_weights(weights: ArrayLike | None, matrix: Matrix) -> np.ndarray | None:
         return None
     weights = np.asarray(weights, np.float64)
     if weights.shape != matrix.shape[1:]:
-        raise ValueError(f"penalty_weights must have shape {matrix.shape[1:]}, not {weights.shape}.")
+        raise ValueError(
+            f"penalty_weights must have shape {matrix.shape[1:]}, not {weights.shape}."
+        )
     if not (weights[matrix.moments.weight > 0] > 0).all():
         raise ValueError("penalty_weights must be positive. Pass unpenalised genes as covariates.")
     return weights

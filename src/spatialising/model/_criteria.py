@@ -18,7 +18,7 @@ from ._refit import refit_supports
 
 CRITERIA = ("bic", "ebic")
 _LOOSENING = 0.02
-_CLEAR_TURN = 8  # genes' worth
+_CLEAR_TURN = 40  # genes' worth above the best, times the steps since
 
 
 class Criterion:
@@ -54,10 +54,11 @@ class Criterion:
     def has_seen_enough(self, steps: Sequence[Step]) -> bool:
         scores, deviance = self.scores(steps), self.deviance([step.loss for step in steps])
         best = int(scores.argmin())
-        risen = scores[-2:].min() > scores[best] + _CLEAR_TURN * self._price
+        rise, since = scores[-2:].min() - scores[best], len(steps) - 1 - best
+        turned = rise > max(_CLEAR_TURN / max(since, 1), _CLEAR_TURN / 5) * self._price
         separated = deviance[-1] < max(1e-3 * deviance[0], 1)
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
-        return bool((risen and len(steps) - best > 4) or separated or exhausted)
+        return bool(turned or separated or exhausted)
 
     def _prices(self, steps: Sequence[Step]) -> np.ndarray:
         """What a gene pays to enter at each step."""

@@ -6,15 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from spatialising._lanes import LANES
-from spatialising._solver.hessian import chain, chunks, hessian
+from spatialising._matrix._blocks import lane_multiplier
+from spatialising._solver.hessian import hessian
 from spatialising._solver.newton import Solution, refit
 from spatialising._solver.objective import Objective
 from spatialising._solver.quadratic import Penalty
-from spatialising._threads import parallel_stream
+from spatialising._threads import parallel_map
 
-# A normal prior with a standard deviation of 10 on each scaled coefficient. It is felt only where
+# A normal prior with a standard deviation of 30 on each scaled coefficient. It is felt only where
 # the labels separate, and there it keeps the estimates finite.
-_PRIOR_PRECISION = 0.01
+_PRIOR_PRECISION = 30.0**-2
 
 
 class Errors(NamedTuple):
@@ -38,7 +39,9 @@ def refit_supports(objective: Objective, points: np.ndarray) -> Solution:
     absent = points == 0
     absent[: objective.problem.n_free] = False
     lower[absent] = upper[absent] = 0
-    return refit(objective, points, Penalty(0 * points, lower, upper, ridge(objective)[:, None]), 0.03)
+    return refit(
+        objective, points, Penalty(0 * points, lower, upper, ridge(objective)[:, None]), 0.03
+    )
 
 
 def refit_bounded_and_free(objective: Objective, point: np.ndarray, lift: bool) -> Solution:
@@ -58,29 +61,45 @@ def standard_errors(
     S holds each cell's score and B marks the graph's edges: only neighbours' scores correlate.
     """
     n, free = objective.problem.store.n_rows, np.ix_(estimated, estimated)
-    predictors = objective.predictors(point)
-    points = point[:, None].repeat(LANES, axis=1)
+    prior, flat = np.diag(n * ridge(objective)), objective.flat_directions().astype(np.float64)
+    curvature = n * hessian(objective, objective.predictors(point)).astype(np.float64) + prior
+    # Coefficients that only count against each other are taken to sum to zero.
+    curvature += curvature.diagonal().max() * flat.T @ flat
+    inverse = np.linalg.pinv(curvature[free], 1e-7, hermitian=True)
+
+    points, dtype = point[:, None].repeat(LANES, axis=1), objective.precision()
     spans = objective.problem.store.spans(-(-n // 2**15))
-    slopes = np.hstack([objective.slopes(points, objective.precision(), s)[..., 0] for s in spans])
+    slopes = np.hstack([objective.slopes(points, dtype, span)[..., 0] for span in spans])
+    # Scores sum to zero, so where most pairs are neighbours the edge term only cancels the rest.
+    has_edge_term = graph.nnz <= n**1.5
+    if has_edge_term:
+        edges = sparse.csr_array((np.ones(graph.nnz, dtype), graph.indices, graph.indptr), (n, n))
+        middle = (_score_products(objective, slopes, edges) + prior)[free]
+        values = np.linalg.eigvalsh(middle)
+        has_edge_term = values.min(initial=0) >= -1e-6 * values.max(initial=0)
+    if not has_edge_term:
+        middle = (
+            _score_products(objective, slopes, sparse.csr_array((n, n), dtype=dtype)) + prior
+        )[free]
 
-    def products(rows: np.ndarray) -> np.ndarray:
-        edges = graph[rows[0] : rows[-1] + 1]
-        near = np.union1d(rows, edges.indices)
-        scores = chain(list(objective.design(near)), slopes[:, near], objective.size).T.copy()
-        parts = np.ones(edges.nnz, np.float32), near.searchsorted(edges.indices), edges.indptr
-        neighbours = sparse.csr_array(parts, shape=(len(rows), len(near))) @ scores
-        own = scores[near.searchsorted(rows)]
-        return np.array([own.T @ own, own.T @ neighbours], np.float64)
-
-    alone, between = sum(parallel_stream(products, chunks(objective, np.arange(n))))
-    prior = n * ridge(objective)[estimated]
-    curvature = n * hessian(objective, predictors)[free].astype(np.float64) + np.diag(prior)
-    inverse = np.linalg.pinv(curvature, 1e-7, hermitian=True)
-    independent = inverse @ (alone[free] + np.diag(prior)) @ inverse
-    covariance = independent + inverse @ between[free] @ inverse
-    values = np.linalg.eigvalsh((alone + (between + between.T) / 2)[free] + np.diag(prior))
-    has_edge_term = bool(values.min(initial=0) >= -1e-6 * values.max(initial=0))
     se = np.full(objective.size, np.nan)
-    se[estimated] = np.sqrt(abs((covariance if has_edge_term else independent).diagonal()))
-    separated = (prior * inverse.diagonal()).max(initial=0) > 0.02
-    return Errors(se / objective.scale, has_edge_term, bool(separated))
+    se[estimated] = np.sqrt(abs(((inverse @ middle) * inverse).sum(axis=1)))
+    separated = (prior[free] * inverse).max(initial=0) > 0.01
+    return Errors(se / objective.scale, bool(has_edge_term), bool(separated))
+
+
+def _score_products(
+    objective: Objective, slopes: np.ndarray, edges: sparse.csr_array
+) -> np.ndarray:
+    """SᵀS + SᵀBS, `LANES` columns of its lower triangle at a time, without ever holding S."""
+    problem, size, add_neighbours = objective.problem, objective.size, lane_multiplier(edges)
+
+    def columns(first: int) -> np.ndarray:
+        skipped = max(first - problem.n_free, 0)
+        rest = Objective(problem, objective.features[skipped:])
+        scores = rest.row_changes(np.eye(rest.size, LANES, skipped - first), slopes)
+        add_neighbours(scores, nearby := scores.copy())
+        return np.pad(rest.weighted_gradient(nearby, slopes), [(skipped, 0), (0, 0)])
+
+    lower = np.tril(np.hstack(parallel_map(columns, range(0, size, LANES)))[:, :size])
+    return problem.store.n_rows * (lower + np.tril(lower, -1).T)

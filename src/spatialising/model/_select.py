@@ -212,8 +212,8 @@ def _finish(
         "The fit did not converge, so treat its genes and estimates with care.": not converged,
         "The labels are all but perfectly separated, so only a weak ridge keeps the estimates "
         "finite.": errors.separated or beta_errors.separated,
-        "The standard errors ignore the correlation between neighbours, whose estimate was not "
-        "positive.": not (errors.has_edge_term and beta_errors.has_edge_term),
+        "The standard errors ignore the correlation between neighbours, which could not be "
+        "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
     }
 
     n_outputs = problem.response.n_outputs
