@@ -19,19 +19,21 @@ import spatialising as sp
 
 
 def seconds(call, repeats=5):
+    """The median wall-clock and CPU time."""
     call()
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.perf_counter(), time.process_time()
         call()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
+        times.append(np.subtract((time.perf_counter(), time.process_time()), start))
+    return np.median(times, axis=0)
 
 
 def compare(name, ours, scanpys, limit):
-    ratio = ours / scanpys
-    print(f"{name:<44}{ours:7.2f} s, scanpy {scanpys:6.2f} s: {ratio:.2f}× (at most {limit}×)")
-    return ratio <= limit
+    print(f"{name} (at most {limit}× scanpy's time)")
+    for clock, a, b in zip(("wall clock", "CPU"), ours, scanpys, strict=True):
+        print(f"  {clock:<11}{a:6.2f} s, scanpy {b:6.2f} s: {a / b:.2f}×", flush=True)
+    return ours[0] <= limit * scanpys[0]
 
 
 def leiden(adata, resolution=1.0):
@@ -78,11 +80,10 @@ def large_tissue():
     for n_cells in (50_000, 500_000):
         adata = sp.sim.tissue(n_cells, 100, n_domains=8, n_decoys=0, layout="scattered")
         sp.tl.ising_select(adata, "domain")
-        time_taken = seconds(lambda adata=adata: sp.tl.recluster(adata), 1)
+        wall, cpu = seconds(lambda adata=adata: sp.tl.recluster(adata), 1)
         ari, genes = adata.uns["ising_leiden"]["ari"], adata.uns["ising"]["selected_genes"]
-        print(
-            f"recluster, {n_cells:,} cells, {len(genes)} genes: {time_taken:.1f} s, ARI {ari:.2f}"
-        )
+        print(f"recluster, {n_cells:,} cells, {len(genes)} genes: ARI {ari:.2f}")
+        print(f"  wall clock {wall:6.2f} s, CPU {cpu:.2f} s", flush=True)
     for name, color in {"labels": "domain", "a gene": genes[0]}.items():
         ours, scanpys = (
             seconds(rendered(plot), 1)
