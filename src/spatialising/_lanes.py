@@ -18,9 +18,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 
+_with_constants: Any = intrinsic(prefer_literal=True)
+
 
 class Lanes(types.Type):
-    def __init__(self, dtype: types.Type, count: int = LANES) -> None:
+    def __init__(self, dtype: Any, count: int = LANES) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
 
@@ -40,7 +42,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[first : first + size].view(dtype).reshape(shape)
 
 
-@intrinsic(prefer_literal=True)
+@_with_constants
 def zeros(_: Any, array: Any, count: Any) -> Any:
     """`count` lanes of zeros in the precision of `array`; `count` is a constant."""
 
@@ -50,7 +52,7 @@ def zeros(_: Any, array: Any, count: Any) -> Any:
     return Lanes(array.dtype, count.literal_value)(array, count), build
 
 
-@intrinsic(prefer_literal=True)
+@_with_constants
 def load(_: Any, array: Any, row: Any, count: Any) -> Any:
     """Row `row` of a C-contiguous array seen as rows of `count` numbers; `count` is a constant."""
     lanes = Lanes(array.dtype, count.literal_value)
@@ -144,7 +146,11 @@ def _define(function: Any, arity: int, build: Callable[..., Any], compares: bool
         return build(builder, *(_convert(context, builder, *pair, lanes) for pair in pairs))
 
     # numba reads a typer's parameters, so it cannot take *args.
-    typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
+    typers: list[Any] = [
+        lambda a: result(a),
+        lambda a, b: result(a, b),
+        lambda a, b, c: result(a, b, c),
+    ]
     type_callable(function)(lambda context: typers[arity - 1])
     operands = [types.Number, Lanes]
     for kinds in np.ndindex((2,) * arity):

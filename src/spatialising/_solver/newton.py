@@ -16,7 +16,8 @@ from .objective import Objective
 from .quadratic import MAX_UPDATES, Penalty, QuadraticModel
 
 _MAX_SWEEPS = 300
-_SAMPLES_A_PARAMETER = 30
+_SAMPLES_A_PARAMETER = 5, 30
+_FLOPS_AN_ENTRY = 250
 _MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is judged as if centred there
 
 
@@ -75,7 +76,7 @@ def minimise(
 
     now = evaluate(np.clip(start, penalty.lower, penalty.upper), np.full(LANES, 0.3))
     damping, model = np.ones(LANES), None
-    n_samples = max(_SAMPLES_A_PARAMETER * objective.size, 1000)
+    n_samples = _first_sample_size(objective)
     for sweep in range(_MAX_SWEEPS + 1):
         violation = penalty.violation(now.points, now.gradient)
         error = worst = violation.max(axis=0)
@@ -105,6 +106,12 @@ class _Iterate(NamedTuple):
     loss: np.ndarray
     gradient: np.ndarray  # with the ridge's
     value: np.ndarray
+
+
+def _first_sample_size(objective: Objective) -> int:
+    """Rows for a Hessian: more of them save sweeps, but each costs the square of the size."""
+    affordable = _FLOPS_AN_ENTRY * objective.n_entries / objective.size**3
+    return max(int(np.clip(affordable, *_SAMPLES_A_PARAMETER) * objective.size), 1000)
 
 
 def _model(

@@ -103,7 +103,7 @@ class Objective:
     def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean loss and its gradient, in one sweep over the columns."""
         parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self._spans)
-        loss, products = (sum(part) for part in zip(*parts, strict=True))
+        loss, products = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
         return loss / self.problem.store.n_rows, self._contract(products)
 
     def row_changes(self, directions: np.ndarray, slopes: np.ndarray) -> np.ndarray:

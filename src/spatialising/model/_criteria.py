@@ -62,9 +62,11 @@ class Criterion:
 
     def _prices(self, steps: Sequence[Step]) -> np.ndarray:
         """What a gene pays to enter at each step."""
-        # A gene must be worth more than a slightly looser bound would be.
-        prices = self._price + _LOOSENING * self.deviance([step.strain for step in steps])
-        # The leading genes are too shrunk to pay that, so they enter free if they are beyond chance.
+        # A gene must be worth more than a slightly looser bound would be. It serves the border of
+        # one group, and each border has two sides.
+        share = min(2 / self._null.objective.problem.response.n_outputs, 1)
+        prices = self._price + _LOOSENING * share * self.deviance([step.strain for step in steps])
+        # The leading genes are too shrunk to pay that, so they enter free if beyond chance.
         for index, step in enumerate(steps):
             shrinkage = step.lambda_ / self._null.lambda_
             if shrinkage < GRID_RATIO - 1e-6:
@@ -78,4 +80,5 @@ class Criterion:
 
 def _most_genes(step: Step) -> int:
     """In any one output."""
-    return np.bincount(step.features // step.objective.problem.store.matrix.shape[1]).max(initial=0)
+    outputs = step.features // step.objective.problem.store.matrix.shape[1]
+    return int(np.bincount(outputs).max(initial=0))
