@@ -1,8 +1,8 @@
-"""Gene panels, by forward selection on the class-balanced joint model.
+"""Gene panels, by forward selection on the expected macro-F1 of a class-balanced linear classifier.
 
-Each step shortlists eight genes by their score statistics, fits the eight at once, and takes the
-one whose predictions have the best smoothed macro-F1. A gene enters as its residual on the genes
-before it, so their coefficients need no refit and a step costs the same however long the panel.
+The joint model's predictors are linear in the genes, so how often it confuses two groups follows
+from their Mahalanobis distance. A gene adds to that distance only by its residual on the genes
+before it. That rates every candidate without a fit, for one pass over the pool a step.
 """
 
 from collections.abc import Callable
@@ -10,19 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 
-from .._lanes import LANES
-from .._matrix import ColumnStore, Matrix
-from .._solver.losses import Potts
-from .._solver.newton import refit
-from .._solver.objective import Objective, Problem
-from .._solver.quadratic import Penalty
-from ._panel_pool import Pool, even_sample, is_raised, weighted_sums
+from .._matrix import Matrix
+from ._panel_pool import Pool, Survey, Tissue
 
-_CELLS = 8000
-_RIDGE = 0.01  # on the coefficients of standardised genes, beside the mean loss
-_SHARPNESS = 3  # the power of the probabilities that stands in for the likeliest group
+_FIRST_STAGE = 128  # genes; each later stage doubles the panel, from a pool of its own
+_POOL_A_GENE = 4
+_TRIED = 2**14  # pairs of groups times candidates, in one step
+_NOISE_FLOOR = 0.01  # of a gene's variance: no gene is taken to be more exact than this
+_COPY = 0.99  # the correlation at which a gene only repeats another
 _SERVES = 0.25  # the share of a gene's best gain that counts as serving a group
 
 
@@ -30,7 +26,7 @@ class Panel(NamedTuple):
     """Genes in order. The tables have a column for each tested group."""
 
     columns: np.ndarray
-    scores: np.ndarray  # each group's smoothed F1 before the first gene, and after each
+    scores: np.ndarray  # each group's expected F1 before the first gene, and after each
     effects: np.ndarray  # a group's mean less the median group's, in standard deviations
     serves: np.ndarray  # at least one group for each gene
     n_lowered: int  # genes that `only_positive` had to let in, for want of others
@@ -49,7 +45,6 @@ def choose_panel(
     *,
     keep: np.ndarray,
     tested: np.ndarray,
-    beta: float,
     only_positive: bool = False,
     covariates: sparse.csc_array | None = None,
     progress: Callable[[float], None] = lambda fraction: None,
@@ -58,109 +53,135 @@ def choose_panel(
 
     Large groups are thinned evenly along `order`. Enough columns must vary.
     """
-    varies, rows = matrix.moments.sd > 0, even_sample(codes, order, _CELLS)
-    members = sparse.eye_array(codes.max() + 1, dtype=np.float32, format="csr")[codes]
-    votes = (graph[rows] @ members).T.toarray().astype(np.float32)
-    model = _Model(codes[rows], tested)
-    pool = Pool(
-        matrix.take_rows(rows) if len(rows) < len(codes) else matrix, model.members, model.weights
-    )
-    if covariates is not None:
-        model.take(model.trial(pool.adjust_for(covariates[rows].T.toarray()), together=True))
-    # Last come genes that vary only outside the sample, and before them those that are lowered.
-    tiers = varies.astype(int) + (varies & (pool.matrix.moments.sd > 0))
-    if only_positive:
-        shares = model.members / model.members.sum(axis=1, keepdims=True)
-        tiers += (tiers == 2) & is_raised(weighted_sums(pool.matrix, shares))
-    preferred, columns, scores, means = tiers == 2 + only_positive, [], [model.scores], []
-    tiers[keep] = 0
+    tissue = Tissue(codes, order, graph)
+    survey = Survey(matrix, tissue)
+    preferred = survey.varies & (survey.is_raised(tested) if only_positive else True)
+    others = np.flatnonzero(survey.varies & ~preferred)
+    known = np.arange(0 if covariates is None else covariates.shape[1])
+    given = [] if covariates is None else [Survey(Matrix(covariates), tissue).pool(known)]
 
-    due = 0
-    for step in range(n_genes):
-        slopes, curvature = model.derivatives(beta * votes)
-        allowed = (tiers == tiers.max()) & (n_genes > len(keep))
-        is_kept = step < len(keep)
-        if step in (due, len(keep)) or not (is_kept or allowed[pool.columns].any()):
-            due = max(3 * step + 6, len(keep))
-            n_left = min(due, n_genes) - step
-            pool.restock(slopes[tested], allowed & (not is_kept), keep[step:], n_left)
-        if is_kept:
-            places = np.flatnonzero(pool.columns == keep[step])
-        else:
-            promise = pool.score_statistics(slopes[tested], curvature[tested], _RIDGE).sum(axis=1)
-            places = np.flatnonzero(allowed[pool.columns])
-            places = places[np.lexsort((pool.columns[places], -promise[places]))[:LANES]]
-        directions = pool.directions(places)
-        predictors = model.trial(directions)
-        best = model.take(predictors)
-        pool.remove(directions[best])
-        columns.append(pool.columns[places[best]])
-        means.append(pool.means[places[best]])
-        scores.append(model.scores)
-        tiers[columns[-1]] = 0
-        progress((step + 1) / n_genes)
+    # Stages do not depend on `n_genes`, so a shorter panel is the start of a longer one.
+    chosen, end = list(keep), _FIRST_STAGE
+    while True:
+        while end < min(len(chosen) + 1, n_genes):
+            end *= 2
+        best = survey.shortlist(np.flatnonzero(preferred), tested, _POOL_A_GENE * end)
+        spare = survey.shortlist(others, tested, _POOL_A_GENE * end - len(best))
+        columns = np.unique(np.concatenate([best, spare, chosen]).astype(np.intp))
+        pool = Pool(*map(np.hstack, zip(survey.pool(columns), *given, strict=True)))
+        model = _Model(pool, tissue, tested, len(known) + min(end, n_genes))
+        for place in len(columns) + known:
+            model.add(place)
+        scores = [model.scores()]
+        for step in range(min(end, n_genes)):
+            if step == len(chosen):
+                tiers = np.where(preferred[columns], 3, 1) + ~model.is_copy[: len(columns)]
+                tiers[columns.searchsorted(chosen)] = 0
+                chosen.append(columns[model.best(np.flatnonzero(tiers == tiers.max()))])
+                progress(len(chosen) / n_genes)
+            model.add(columns.searchsorted(chosen[step]))
+            scores.append(model.scores())
+        if len(chosen) == n_genes:
+            break
 
-    effects = (np.array(means) - np.median(means, axis=1, keepdims=True))[:, tested]
+    means = survey.means[:, chosen]
+    effects = (means - np.median(means, axis=0))[tested].T
     serves = _serves(np.diff(scores, axis=0), effects, only_positive)
-    n_lowered = np.count_nonzero(~preferred[columns[len(keep) :]]) if only_positive else 0
-    return Panel(
-        np.array(columns), np.array(scores, float), effects.astype(float), serves, int(n_lowered)
-    )
+    n_lowered = int(np.count_nonzero(~preferred[chosen[len(keep) :]]))
+    return Panel(np.array(chosen), np.array(scores, float), effects, serves, n_lowered)
 
 
 def _serves(gains: np.ndarray, effects: np.ndarray, only_positive: bool) -> np.ndarray:
     if only_positive:
         gains = np.where((effects > 0) | (effects == effects.max(axis=1)[:, None]), gains, -1)
     best = gains.max(axis=1, keepdims=True)
-    return gains > np.where(best > 0, _SERVES * best, np.nextafter(best, -1))
+    return gains >= np.where(best > 0, _SERVES * best, best)
 
 
 class _Model:
-    """The predictors of the genes chosen so far, with every group weighing the same."""
+    """The distances between the groups so far, and what is left of each gene of the pool.
 
-    def __init__(self, codes: np.ndarray, tested: np.ndarray) -> None:
-        self.codes, self.tested, self.sizes = codes, tested, np.bincount(codes)
-        n_groups = len(self.sizes)
-        self.members = (codes == np.arange(n_groups)[:, None]).astype(np.float32)
-        self.weights = (1 / (n_groups * self.sizes[codes])).astype(np.float32)
-        self.response = Potts(codes.astype(np.int32), self.weights * len(codes), n_groups)
-        self.take(np.zeros((1, *self.members.shape), np.float32))
+    The pool's residuals stay as they are: what the chosen genes explain of them is
+    ``basis.T @ loadings``, an incomplete Cholesky factorisation of the pooled covariance.
+    """
 
-    def derivatives(self, field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss's slope and curvature in each predictor, once `field` is added to them."""
-        p = softmax(2 * (self.predictors + field), axis=0)
-        return 2 * self.weights * (p - self.members), 4 * self.weights * p * (1 - p)
+    def __init__(self, pool: Pool, tissue: Tissue, tested: np.ndarray, n_steps: int) -> None:
+        self.pool, self.tissue, self.tested = pool, tissue, tested
+        self.means, self.variances = pool.means.copy(), pool.variances.astype(float)
+        self.distances = np.zeros((len(tissue.sizes),) * 2, np.float32)  # squared
+        self.basis = np.zeros((n_steps, len(pool.residuals)), np.float32)
+        self.loadings = np.zeros((n_steps, len(pool.trust)), np.float32)
+        self.n_added, self.is_copy = 0, np.zeros(len(pool.trust), dtype=bool)
+        self._centred = pool.means - tissue.shares @ pool.means
+        self._total = tissue.shares @ (pool.variances + self._centred**2)
 
-    def trial(self, directions: np.ndarray, together: bool = False) -> np.ndarray:
-        """The predictors after adding each direction on its own, as (directions, groups, cells)."""
-        n_groups, count = len(self.sizes), len(directions)
-        store = ColumnStore(Matrix(directions.T))
-        store.fetch(np.arange(count))
-        problem = Problem(store, self.response, store.add(self.predictors.T), (1, 1))
-        objective = Objective(problem, np.arange(n_groups * count))
-        genes, (lower, upper) = slice(problem.n_free, None), objective.bounds()
-        if not together:
-            absent = np.tile(np.arange(count)[:, None] != np.arange(LANES) % count, (n_groups, 1))
-            lower[genes][absent] = upper[genes][absent] = 0
-        start, ridge = np.zeros((2, objective.size))
-        start[n_groups], ridge[genes] = (
-            objective.scale[n_groups],
-            _RIDGE / objective.scale[genes] ** 2,
-        )
-        start[:n_groups] -= objective.coefficients(start)[:n_groups]  # undo the centring
-        penalty = Penalty(np.zeros_like(lower), lower, upper, ridge[:, None])
-        points = refit(objective, start[:, None].repeat(LANES, axis=1), penalty, tol=0.1).points
-        coef = np.array([objective.coefficients(point) for point in points.T[:count]], np.float32)
-        change = coef[:, genes].reshape(-1, count) @ directions
-        return (
-            change.reshape(-1, *self.predictors.shape) + self.predictors + coef[:, :n_groups, None]
-        )
+    def scores(self) -> np.ndarray:
+        """The expected F1 of each tested group."""
+        return 1 - self._losses(self.distances[:, :, None])[:, 0]
 
-    def take(self, trials: np.ndarray) -> int:
-        """Adopt the predictors with the best smoothed macro-F1, and say which they were."""
-        calls = softmax(2 * _SHARPNESS * trials, axis=1)
-        hits = np.einsum("tgi,gi->tg", calls, self.members)
-        scores = (2 * hits / (self.sizes + calls.sum(axis=2)))[:, self.tested]
-        best = int(scores.mean(axis=1).round(5).argmax())
-        self.predictors, self.scores = trials[best], scores[best]
-        return best
+    def best(self, places: np.ndarray) -> int:
+        """Which of these genes would raise the expected macro-F1 most."""
+        room = max(_TRIED // self.distances.size, 16)
+        if len(places) > room:
+            places = np.sort(places[np.argsort(-self._promise()[places], kind="stable")[:room]])
+        return places[self._losses(self._distances_with(places)).sum(axis=0).argmin()]
+
+    def add(self, place: int) -> None:
+        self.distances = self._distances_with(np.array([place]))[:, :, 0]
+        tissue, residuals, t = self.tissue, self.pool.residuals, self.n_added
+        basis, loadings, shares = self.basis[:t], self.loadings[:t], tissue.shares
+        new = residuals[:, place] - loadings[:, place] @ basis
+        overlaps = np.add.reduceat(basis * (new * tissue.weights).astype("f"), tissue.starts, 1)
+        covariances = tissue.group_means(new) @ residuals - overlaps.T @ loadings  # by group
+        pooled = shares @ covariances
+
+        between = (shares * self._centred[:, place]) @ self._centred
+        total = pooled + loadings[:, place] @ loadings + between
+        self.is_copy |= total**2 >= _COPY**2 * self._total * self._total[place]
+        if pooled[place] > 1e-5:
+            slopes, sd = pooled / pooled[place], np.sqrt(pooled[place])
+            self.means -= np.outer(self.means[:, place], slopes)
+            self.variances -= slopes * (2 * covariances - np.outer(covariances[:, place], slopes))
+            self.basis[t], self.loadings[t], self.n_added = new / sd, pooled / sd, t + 1
+
+    def _distances_with(self, places: np.ndarray) -> np.ndarray:
+        """The squared distances after adding each of these genes, as (groups, groups, genes)."""
+        tissue, own = self.tissue, self.variances[:, places].clip(0)
+        pooled = tissue.shares @ own
+        variances = pooled + tissue.reliance[:, None] * (own - pooled) + _NOISE_FLOOR
+        means = self.means[:, places].astype(np.float32)
+        half_sd = np.sqrt(variances, dtype=np.float32) / 2
+        # The best of many genes looks too good, so twice the sampling variance is taken off. A
+        # trace of it stays, to put genes in order when none is beyond chance.
+        chance = (2 * variances / tissue.sizes[:, None]).astype(np.float32)
+        gaps = (means[:, None] - means) ** 2
+        gaps = np.maximum(gaps - chance[:, None] - chance, 0.05 * gaps)
+        gaps *= self.pool.trust[places].astype(np.float32) ** 2
+        return self.distances[:, :, None] + gaps / (half_sd[:, None] + half_sd) ** 2
+
+    def _losses(self, distances: np.ndarray) -> np.ndarray:
+        """One less the F1 of each tested group: unlike F1, it keeps its digits near perfection."""
+        sizes, odds = self.tissue.sizes.astype(np.float32)[:, None], _odds_of_confusion(distances)
+        against = odds.sum(axis=1)
+        hits = sizes / (1 + against)
+        errors = hits * against + np.einsum("abj,aj->bj", odds, hits)
+        return (errors / (errors + 2 * hits))[self.tested]
+
+    def _promise(self) -> np.ndarray:
+        """A quick stand-in for each gene's gain: its gaps between the groups most confused."""
+        sizes, odds = self.tissue.sizes, _odds_of_confusion(self.distances).astype(float)
+        flows = odds * (sizes / (1 + odds.sum(axis=1)))[:, None]
+        stakes = np.isin(np.arange(len(sizes)), self.tested) / sizes
+        weights = (flows + flows.T) * (stakes[:, None] + stakes)
+        gaps = (self.means * ((np.diag(weights.sum(axis=1)) - weights) @ self.means)).sum(axis=0)
+        return gaps * self.pool.trust**2 / (self.tissue.shares @ self.variances + _NOISE_FLOOR)
+
+
+def _odds_of_confusion(distances: np.ndarray) -> np.ndarray:
+    """The odds that a cell is taken for another group, from their squared distance d².
+
+    Normal groups would give Φ(−d/2) / Φ(d/2). This starts the same, with the heavier tail of counts.
+    """
+    odds = np.exp(-np.minimum(0.8 * np.sqrt(distances) + 0.04 * distances, 60))
+    odds[np.diag_indices(len(odds))] = 0
+    return odds

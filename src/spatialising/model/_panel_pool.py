@@ -1,13 +1,22 @@
 """The cells and genes that a panel is chosen from: few enough of each to hold densely."""
 
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
+from scipy import sparse
 
 from .._matrix import Matrix
+from .._matrix._blocks import PASS_WIDTH
 
-_SHORTLIST = 384  # genes that a screening of X brings in, beyond those still to be chosen
-# A gene of which the chosen ones leave less than this share of the variance has little to add.
-_RESIDUE = 0.01
+_CELLS = 8000
 _LEAST_A_GROUP = 300
+_RIVALS = 2  # for each group: the likest others, against which genes are shortlisted too
+_PRIOR_CELLS = 50  # a group of this size relies half on its own variance, half on the pooled
+# Of the difference between groups, the share that shows across their borders: what a merely smooth
+# gene can reach, and what clears a gene. Markers of annotated regions reach a third or so.
+_NO_STEP, _STEP = 0.1, 0.3
 
 
 def even_sample(codes: np.ndarray, order: np.ndarray, n_cells: int) -> np.ndarray:
@@ -17,101 +26,119 @@ def even_sample(codes: np.ndarray, order: np.ndarray, n_cells: int) -> np.ndarra
     little. The ration is never below 300 cells.
     """
     listed = codes[order]
-    present = np.unique(listed)
-    ration = max(n_cells // len(present), _LEAST_A_GROUP)
-    groups = (order[listed == code] for code in present)
+    sizes = np.bincount(listed)
+    ration = max(n_cells // np.count_nonzero(sizes), _LEAST_A_GROUP)
+    groups = np.split(order[np.argsort(listed, kind="stable")], sizes.cumsum()[:-1])
     kept = [g if len(g) <= ration else g[np.arange(ration) * len(g) // ration] for g in groups]
     return np.sort(np.concatenate(kept))
 
 
-def weighted_sums(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
-    """``rows @ (X − its column means)``, in one pass."""
-    moments = matrix.moments
-    # Centring after the product would cancel the digits of a gene with a large offset.
-    is_offset = (abs(moments.mean) > 100 * moments.sd)[moments.sd > 0].any()
-    sums = matrix.transpose_dot(
-        lambda span: (row[span, None] for row in rows),
-        len(rows),
-        np.float64 if is_offset else np.float32,
-    )
-    return sums - np.outer(rows.sum(axis=1, dtype=np.float64), moments.mean)
+class Tissue:
+    """The groups, their borders, and a sample of their cells with one neighbour for each."""
+
+    def __init__(self, codes: np.ndarray, order: np.ndarray, graph: sparse.csr_array) -> None:
+        self.codes, self.sizes = codes, np.bincount(codes)
+        self.reliance = self.sizes / (self.sizes + _PRIOR_CELLS)
+        self.shares = self.reliance / self.reliance.sum()  # of each group in what is pooled
+        self.members = sparse.eye_array(len(self.sizes), format="csr")[codes]
+        # The graph's Laplacian times the indicators: zero except along the borders.
+        self.borders = sparse.diags_array(graph.sum(axis=1)) @ self.members - graph @ self.members
+
+        sample = even_sample(codes, order, _CELLS)
+        self.sample = sample[np.argsort(codes[sample], kind="stable")]
+        counts = np.bincount(codes[sample])
+        self.starts, self.weights = counts.cumsum() - counts, (1 / counts).repeat(counts)
+        edges, rank = graph[self.sample], np.empty_like(order)
+        rank[order] = np.arange(len(order))
+        self.has_neighbour = np.diff(edges.indptr) > 0
+        first = np.minimum.reduceat(rank[edges.indices], edges.indptr[:-1][self.has_neighbour])
+        self.neighbours = self.sample.copy()
+        self.neighbours[self.has_neighbour] = order[first]
+
+    def group_means(self, factor: np.ndarray | float = 1.0) -> sparse.csr_array:
+        """What averages rows of the sample in each group, after multiplying them by `factor`."""
+        n = len(self.sample)
+        parts = (self.weights * factor).astype(np.float32), np.arange(n), np.append(self.starts, n)
+        return sparse.csr_array(parts, shape=(len(self.sizes), n))
 
 
-def is_raised(means: np.ndarray) -> np.ndarray:
-    """From (groups, genes) means: whether a gene stands out by being high, and not by being low."""
-    if len(means) == 2:
-        return np.ones(means.shape[1], dtype=bool)
-    return means.max(axis=0) + means.min(axis=0) >= 2 * np.median(means, axis=0)
+class Pool(NamedTuple):
+    """Some columns, in standard deviations. Each is the last axis of every array."""
+
+    means: np.ndarray  # of each group
+    residuals: np.ndarray  # the sample's cells, less their groups' means
+    variances: np.ndarray  # in each group
+    trust: np.ndarray  # from 0 to 1: how much of its differences another section should show
 
 
-class Pool:
-    """Some genes, standardised under the cells' `weights`, less what the chosen ones explain."""
+class Survey:
+    """Every column's mean in each group and its step at the borders, from all cells."""
 
-    def __init__(self, matrix: Matrix, members: np.ndarray, weights: np.ndarray) -> None:
-        self.matrix, self.members, self.weights = matrix, members, weights
-        self.columns = np.empty(0, np.intp)
-        self.residuals = np.empty((0, len(weights)), np.float32)
-        self.means = np.empty((0, len(members)), np.float32)  # in each group, before any removal
-        self._removed: list[np.ndarray] = []  # orthonormal under the weights
+    def __init__(self, matrix: Matrix, tissue: Tissue) -> None:
+        self.matrix, self.tissue, self.varies = matrix, tissue, matrix.moments.sd > 0
+        self.scale = np.where(self.varies, matrix.moments.sd, np.inf)
+        sums = _centred_sums(matrix, sparse.hstack([tissue.members, tissue.borders], "csc"))
+        totals, self._steps = np.split(sums / self.scale, 2)
+        self.means = totals / tissue.sizes[:, None]
 
-    def restock(
-        self, slopes: np.ndarray, allowed: np.ndarray, needed: np.ndarray, n_left: int
-    ) -> None:
-        """Hold the `needed` genes, and the `allowed` ones that pull hardest on each group.
+    def is_raised(self, tested: np.ndarray) -> np.ndarray:
+        """Whether a column stands out by being high in a tested group, and not by being low."""
+        effects = self.means - np.median(self.means, axis=0)
+        return effects[tested].max(axis=0) > -0.999 * effects.min(axis=0)  # two groups mirror
 
-        `slopes` is the derivative of the loss in each group's predictor, as (groups, cells).
+    def shortlist(self, columns: np.ndarray, tested: np.ndarray, room: int) -> np.ndarray:
+        """The `columns` that best set each group apart from the typical one, and from its rivals."""
+        if len(columns) <= room or not room:
+            return columns[:room]
+        means = self.means[:, columns]
+        products = means @ means.T
+        rivals = np.argsort(products.diagonal() - 2 * products[tested], axis=1)[:, 1 : 1 + _RIVALS]
+        references = [np.median(means, axis=0), *(means[rival] for rival in rivals.T)]
+        contrasts = np.vstack([abs(means[tested] - reference) for reference in references])
+        best = np.argsort(-contrasts, axis=1)[:, :room].T.ravel()  # every first, every second, …
+        return columns[best[np.sort(np.unique(best, return_index=True)[1])[:room]]]
+
+    def pool(self, columns: np.ndarray) -> Pool:
+        tissue, means = self.tissue, self.means[:, columns]
+        rows, places = np.unique([tissue.sample, tissue.neighbours], return_inverse=True)
+        values = self.matrix.take_rows(rows).read(columns).toarray(order="C")
+        values -= self.matrix.moments.mean[columns].astype(values.dtype)
+        values /= self.scale[columns].astype(values.dtype)
+        values -= means.astype(values.dtype)[tissue.codes[rows]]
+        own, beside = values.astype(np.float32, copy=False)[places.reshape(2, -1)]
+        variances = tissue.group_means() @ own**2
+        smooth = tissue.shares @ (tissue.group_means(tissue.has_neighbour) @ (own * beside))
+        return Pool(means, own, variances, self._trust(columns, tissue.shares @ variances, smooth))
+
+    def _trust(self, columns: np.ndarray, within: np.ndarray, smooth: np.ndarray) -> np.ndarray:
+        """Doubt a gene that is smooth regardless of the groups and takes no step at their borders.
+
+        Such a gene differs between compact regions by chance, and differently on the next section.
+        `smooth` is the part of the variance `within` groups that neighbours share.
         """
-        wanted, room = np.flatnonzero(allowed), _SHORTLIST + n_left
-        if len(wanted) > room:
-            pull = weighted_sums(self.matrix, slopes)[:, wanted] / self.matrix.moments.sd[wanted]
-            ranks = np.argsort(np.argsort(-abs(pull), axis=1, kind="stable"), axis=1).min(axis=0)
-            wanted = wanted[np.argsort(ranks, kind="stable")[:room]]
-        wanted = np.union1d(wanted, needed)
-        held, new = np.isin(self.columns, wanted), np.setdiff1d(wanted, self.columns)
-        if len(new):
-            values = self.standardise(self.matrix.read(new).T.toarray())
-            means = values @ (self.members * self.weights).T * len(self.members)
-            if self._removed:
-                basis = np.array(self._removed)
-                values -= values @ (basis * self.weights).T @ basis
-            self.columns = np.concatenate([self.columns[held], new])
-            self.residuals = np.vstack([self.residuals[held], values])
-            self.means = np.vstack([self.means[held], means])
+        tissue, means = self.tissue, self.means[:, columns]
+        between = tissue.shares @ (means - tissue.shares @ means) ** 2
+        suspicion = np.clip(smooth / (np.maximum(between / 2, within / 3) + 1e-12), 0, 1) ** 2
 
-    def standardise(self, values: np.ndarray) -> np.ndarray:
-        """Rows of mean 0 and variance 1. A constant row becomes 0."""
-        values = (values - values[:, :1]).astype(np.float32)  # exact for a constant
-        values -= (values @ self.weights)[:, None]
-        values /= np.maximum(abs(values).max(axis=1, keepdims=True), 1e-37)
-        return values / np.sqrt(np.maximum(values**2 @ self.weights, 1e-30))[:, None]
+        # Regress differences along the edges on those of the groups' means: a step has slope 1.
+        expected = (means * ((tissue.members.T @ tissue.borders) @ means)).sum(axis=0)
+        noise = (means * ((tissue.borders.T @ tissue.borders) @ means)).sum(axis=0) * within
+        found = (means * self._steps[:, columns]).sum(axis=0) + np.sqrt(abs(noise))
+        slope = np.divide(found, expected, out=np.ones_like(found), where=expected > 1e-9)
+        return 1 - suspicion * np.clip((_STEP - slope) / (_STEP - _NO_STEP), 0, 0.95)
 
-    def score_statistics(
-        self, slopes: np.ndarray, curvature: np.ndarray, ridge: float
-    ) -> np.ndarray:
-        """Twice the fall in loss that a Newton step on each gene promises, as (genes, groups)."""
-        total = np.maximum(curvature.sum(axis=1), 1e-30)
-        # Centred on each group's own boundary, which is what refitting the intercepts would do.
-        centred = slopes - curvature * (slopes.sum(axis=1) / total)[:, None]
-        pull, centre = np.hsplit(self.residuals @ np.vstack([centred, curvature]).T, 2)
-        squares = self.residuals**2 @ np.vstack([curvature, self.weights]).T
-        spread = np.maximum(squares[:, :-1] - centre**2 / total, 0)
-        return pull**2 / (spread + ridge * (squares[:, -1:] + _RESIDUE))
 
-    def directions(self, places: np.ndarray) -> np.ndarray:
-        """What is new in these genes, scaled to variance 1, or less if there is hardly any."""
-        residuals = self.residuals[places]
-        return residuals / np.sqrt(residuals**2 @ self.weights + _RESIDUE)[:, None]
+def _centred_sums(matrix: Matrix, weights: sparse.csc_array) -> np.ndarray:
+    """``weights.T @ (X − its column means)``, in as few passes as memory allows."""
+    moments, width = matrix.moments, matrix.lanes_per_pass
+    # Centring after the product would cancel the digits of a gene with a large offset.
+    is_offset = (abs(moments.mean) > 10 * moments.sd)[moments.sd > 0].any()
+    dtype = np.float64 if is_offset else np.float32
+    batches = (weights[:, j : j + width].tocsr() for j in range(0, weights.shape[1], width))
+    sums = [matrix.transpose_dot(partial(_lanes, b), b.shape[1], dtype) for b in batches]
+    return np.vstack(sums) - np.outer(weights.sum(axis=0), moments.mean)
 
-    def remove(self, direction: np.ndarray) -> None:
-        """Take a direction, which is orthogonal to those before, out of every gene."""
-        variance = direction**2 @ self.weights
-        if variance > 1e-4:
-            unit = direction / np.sqrt(variance)
-            self.residuals -= np.outer(self.residuals @ (unit * self.weights), unit)
-            self._removed.append(unit)
 
-    def adjust_for(self, covariates: np.ndarray) -> np.ndarray:
-        """Remove these rows before any gene is held, and return an orthonormal basis of them."""
-        root = np.sqrt(self.weights)
-        self._removed = list(np.linalg.qr((self.standardise(covariates) * root).T)[0].T / root)
-        return np.array(self._removed)
+def _lanes(weights: sparse.csr_array, rows: slice) -> Iterator[np.ndarray]:
+    band = weights[rows]
+    return (band[:, j : j + PASS_WIDTH].toarray() for j in range(0, band.shape[1], PASS_WIDTH))

@@ -19,7 +19,7 @@ from .._adata import (
 )
 from .._adata._panel_input import gene_list, read_genes, tissue_order
 from .._adata._panel_schema import write_panel
-from ..model._checks import as_count, as_number
+from ..model._checks import as_count
 from ..model._graph import check_k
 from ..model._panel import choose_panel
 
@@ -35,8 +35,7 @@ def ising_panel(
     keep_genes: str | Iterable[str] | None = None,
     only_positive: bool = False,
     groups: Any = "all",
-    k: int = 1,
-    beta: float = 0.5,
+    k: int = 6,
     covariates: str | Sequence[str] | None = None,
     library_key: str | Literal[False] | None = None,
     spatial_key: str = "spatial",
@@ -69,13 +68,13 @@ def ising_panel(
         median group than their lowest does. If those run out, others follow, with a warning.
     groups
         The groups to tell from each other and from the rest: ``"all"``, one, or a list.
-    beta
-        The neighbours' coupling while genes are shortlisted; 0 ignores space. The choice among the
-        shortlisted goes by expression alone.
+    k
+        The neighbours of each cell. They expose genes that are smooth regardless of the groups and
+        take no step at their borders, which count for less.
     covariates
         Columns of `obs` that will be known along with the panel. No gene is chosen for what they
         already tell.
-    k, library_key, spatial_key, connectivity_key, layer, use_raw, mask_var, mask_obs
+    library_key, spatial_key, connectivity_key, layer, use_raw, mask_var, mask_obs
         As in :func:`ising_select`.
     table_key, key_added, n_jobs, copy
         As in :func:`ising_select`.
@@ -89,7 +88,7 @@ def ising_panel(
     ``uns["ising_panel"]["selected_genes"]``
         The genes, in order.
     ``uns["ising_panel"]["genes"]``
-        For each `gene`: the `group` that it helped most, its `gain` in smoothed macro-F1, the
+        For each `gene`: the `group` that it helped most, its `gain` in expected macro-F1, the
         `score` so far, and whether it was `kept`. These describe the fitted cells;
         :func:`score_panel` measures held-out ones.
     ``uns["ising_panel"]["served"]``
@@ -111,7 +110,7 @@ def ising_panel(
     target = Target(adata, table_key=table_key, copy=copy)
     target.check_key(key_added)
     check_k(k)
-    n_genes, beta = as_count(n_genes, "n_genes"), as_number(beta, "beta", 0, 10)
+    n_genes = as_count(n_genes, "n_genes")
     keep = [] if keep_genes is None else gene_list(keep_genes, "keep_genes")
     if len(keep) > n_genes:
         raise ValueError(
@@ -154,7 +153,6 @@ def ising_panel(
             n_genes,
             keep=expression.find(keep),
             tested=np.array([cells.groups.index(group) for group in cells.tested]),
-            beta=beta,
             only_positive=bool(only_positive),
             covariates=design,
             progress=progress,
@@ -169,7 +167,7 @@ def ising_panel(
             "not. Lower n_genes to leave them out.",
         )
     options = {"n_genes": n_genes, "keep_genes": keep, "only_positive": bool(only_positive)}
-    model = {"k": k, "beta": beta, "covariates": covariates}
+    model = {"k": k, "covariates": covariates}
     settings = cells.settings | candidates.settings | options | model
     log("hint", f"added var['{key_added}_selected'] and uns['{key_added}']")
     return write_panel(target, key_added, panel, expression, cells.tested, len(keep), settings)
