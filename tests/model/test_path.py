@@ -55,6 +55,15 @@ def test_many_tiles_and_blocks_of_rows_are_optimal_too():
     assert path_violations(path, X, 2 * codes - 1, graph).max() < 1e-3 * ROUNDING
 
 
+def test_genes_with_large_means_and_large_weights_are_optimal_too():
+    shifted, options = (
+        X + np.arange(60, dtype=np.float32) / 10,
+        {"penalty_weights": np.full(60, 300.0)},
+    )
+    path = sp.model.fit_path(shifted, Y, GRAPH, **options)
+    assert path_violations(path, shifted, Y, GRAPH, **options).max() < 1e-3 * ROUNDING
+
+
 def test_a_tight_tolerance_is_met():
     path = sp.model.fit_path(X, Y, GRAPH, lambdas=LAMBDAS, tol=1e-7)
     assert path_violations(path, X, Y, GRAPH).max() < 1e-7 * ROUNDING
@@ -130,7 +139,7 @@ def test_a_shifted_and_scaled_gene_keeps_its_place():
 
 
 def test_a_constant_gene_and_a_copy_are_never_selected():
-    wider = np.column_stack([X, np.full(400, 3.0), X[:, 0]])
+    wider = np.column_stack([X, np.full(400, 3.0), X])
     path = sp.model.fit_path(wider, Y, GRAPH, lambdas=LAMBDAS)
     assert path.coef[:, [0]].nnz > 0
     assert path.coef[:, 60:].nnz == 0

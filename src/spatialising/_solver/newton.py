@@ -36,14 +36,19 @@ def lasso(
     weights = np.append(np.zeros(objective.problem.n_free), weights)
     penalty = Penalty(np.outer(weights / objective.scale, lambdas), *objective.bounds())
     units = (objective.scale / np.where(weights > 0, weights, 1))[:, None]
-    offset = np.clip(objective.offset, -_MAX_OFFSET, _MAX_OFFSET)[:, None]
+    offset = objective.offset[:, None]
 
     def as_given(points: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The violations as a user would measure them: uncentred, and per unit of weight."""
-        uncentred = gradient + offset * gradient[objective.intercept_of]
+        uncentred = uncentre(gradient, offset, gradient[objective.intercept_of])
         return penalty.violation(points, uncentred) * units
 
     return minimise(objective, start, penalty, lambda loss: tol * lambdas, as_given)
+
+
+def uncentre(gradient: np.ndarray, offset: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    """The `gradient` for columns whose mean is `offset`, given their intercepts' own `drift`."""
+    return gradient + (np.clip(offset, -_MAX_OFFSET, _MAX_OFFSET) * drift).reshape(gradient.shape)
 
 
 def refit(objective: Objective, start: np.ndarray, penalty: Penalty, tol: float = 1e-3) -> Solution:

@@ -15,7 +15,7 @@ import numpy as np
 from spatialising._lanes import LANES
 from spatialising._threads import parallel_map
 
-from .newton import Solution, lasso, refit
+from .newton import Solution, lasso, refit, uncentre
 from .objective import Objective, Problem
 from .quadratic import Penalty
 from .screening import Screen
@@ -78,7 +78,8 @@ class Path:
         self._trail: list[Step] = []  # with the steps that only bridge gaps
         self._blocks: list[_Block] = []
         self._drafts: dict[float, Step] = {}  # failed their check, but make good starts
-        self._working = self._violators = _NO_FEATURES
+        self._working = self._due = _NO_FEATURES  # those due have refuted a step
+        self._working_from = 0  # the length of the trail when the working set was chosen
 
     @property
     def fraction_done(self) -> float:
@@ -99,10 +100,11 @@ class Path:
 
     def _choose_features(self) -> np.ndarray:
         """Set the working set for the next batch, and return its columns of X."""
-        active = [step.features for step in (self._trail[-1], *self._drafts.values())]
-        self._working = self._screen.working_set(
-            self._batch, np.concatenate(active), self._violators
-        )
+        kept = [step.features for step in (self._trail[-1], *self._drafts.values())]
+        if self._working_from == len(self._trail):  # no progress: only grow, so that it ends
+            kept.append(self._working)
+        self._working = self._screen.working_set(self._batch, np.concatenate([*kept, self._due]))
+        self._working_from = len(self._trail)
         return self._working % self.problem.store.matrix.shape[1]
 
     def _fit_batch(self) -> None:
@@ -133,28 +135,29 @@ class Path:
         """Accept a block's steps up to the first that a feature outside the working set refutes."""
         store, n_outputs = self.problem.store, self.problem.response.n_outputs
         mean = store.matrix.moments.mean * self.problem.fit_intercept
-        drift = block.solution.gradient[:n_outputs].T
-        for step, product, intercepts in zip(block.steps, products, drift, strict=False):
-            gradient = (product / store.n_rows - intercepts[:, None] * mean).ravel() / self._weights
+        offset = mean / self._weights.reshape(n_outputs, -1)
+        drifts = block.solution.gradient[:n_outputs].T[:, :, None]  # of the intercepts
+        for step, product, drift in zip(block.steps, products, drifts, strict=False):
+            gradient = (product / store.n_rows - drift * mean).ravel() / self._weights
             if not self._trail:
-                return self._begin(step, gradient)
-            if not len(self._upcoming):
-                break
-            self._screen.observe(step.lambda_, gradient)
-            if not self._drafts:
-                excess = abs(gradient) - step.lambda_ * (1 + self._tol / 2)
-                excess[self._working] = 0
-                outside = np.flatnonzero(excess > 0)
-                worst_first = outside[np.argsort(-excess[outside], kind="stable")]
-                self._violators = worst_first[: 8 * LANES + len(self._working)]
-            if len(self._violators):
-                self._drafts[step.lambda_] = step
-            else:
-                self._accept(step, gradient)
-        return None
+                self._begin(step, gradient)
+            elif len(self._upcoming):
+                self._screen.observe(step.lambda_, gradient)
+                if not self._drafts:
+                    pull = np.maximum(abs(gradient), abs(uncentre(gradient, offset, drift)))
+                    limit = step.lambda_ * (1 + self._tol)
+                    self._due = self._screen.refuting(pull - limit, self._working)
+                if len(self._due):
+                    self._drafts[step.lambda_] = step
+                else:
+                    self._accept(step, gradient)
 
     def _begin(self, null: Step, gradient: np.ndarray) -> None:
         top = max(float(abs(gradient).max(initial=0)), 1e-12)
+        # Only now is it known how exact the model without features has to be.
+        start, tops = null.point[:, None].repeat(LANES, axis=1), np.full(LANES, max(top, 1e-6))
+        exact = lasso(null.objective, start, np.empty(0), tops, self._tol)
+        null = replace(null, point=exact.points[:, 0], converged=bool(exact.converged[0]))
         given = self._asked
         self._upcoming = (
             top * GRID_RATIO ** np.arange(300) if given is None else _bridge(given, top)
@@ -194,7 +197,7 @@ def _check_all(paths: Sequence[Path]) -> None:
     matrix, n_outputs = paths[0].problem.store.matrix, paths[0].problem.response.n_outputs
     waiting = [(path, block) for path in paths for block in path._blocks]
     for path in paths:
-        path._blocks, path._drafts, path._violators = [], {}, _NO_FEATURES
+        path._blocks, path._drafts, path._due = [], {}, _NO_FEATURES
     width = LANES if any(len(block.steps) > 1 for _, block in waiting) else 1
     size = max(1, matrix.lanes_per_pass // (width * n_outputs))
     for first in range(0, len(waiting), size):

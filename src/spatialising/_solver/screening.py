@@ -8,6 +8,7 @@ from spatialising._matrix import Moments
 
 _LIKELY = 0.8  # of the pull that lets a feature in
 _NEWCOMERS_A_STEP = 6
+_ROOM_TO_REFUTE = 64
 
 
 class Screen:
@@ -20,24 +21,35 @@ class Screen:
     def observe(self, lambda_: float, gradient: np.ndarray) -> None:
         self._seen.append((lambda_, gradient))
 
-    def working_set(self, lambdas: np.ndarray, active: np.ndarray, due: np.ndarray) -> np.ndarray:
-        """The `active` features, those that are `due` to join them, and the likeliest others."""
+    def refuting(self, excess: np.ndarray, working: np.ndarray) -> np.ndarray:
+        """The features outside `working` that pull too hard at the latest step: the worst ones."""
+        excess[working] = 0
+        found = np.flatnonzero(excess > 0)
+        return self._best(found, excess, working, _ROOM_TO_REFUTE + len(working))
+
+    def working_set(self, lambdas: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """The features that are `kept`, and the likeliest to join them at these `lambdas`."""
         (before, old), (latest, new) = self._seen[0], self._seen[-1]
         self._seen = deque([(latest, new)], self._seen.maxlen)
         # Between changes of the active set, gradients are nearly linear in λ.
         slope = (new - old) / (latest - before) if latest < before else 0
         end = lambdas[-1]
         outlook = np.maximum(abs(new + slope * min(end - latest, 0)) / end, abs(new) / latest)
-        kept = np.union1d(active, due)
+        kept = np.unique(kept)
         outlook[kept] = 0
-        likely = np.flatnonzero(outlook > _LIKELY)
         room = _NEWCOMERS_A_STEP * len(lambdas) + 2 * len(kept)
-        likely = likely[np.argsort(-outlook[likely], kind="stable")[:room]]
-        return np.union1d(kept, self._without_twins(np.concatenate([kept, likely]), new))
+        return np.union1d(kept, self._best(np.flatnonzero(outlook > _LIKELY), outlook, kept, room))
 
-    def _without_twins(self, features: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Drop later copies of a column, scaled or shifted too: they would split its effect."""
+    def _best(
+        self, found: np.ndarray, merit: np.ndarray, held: np.ndarray, room: int
+    ) -> np.ndarray:
+        """The best of those `found`, less copies of a column: they would split its effect."""
+        if not len(found):
+            return found
+        features = np.append(held, found[np.argsort(-merit[found], kind="stable")])
         outputs, columns = np.divmod(features, len(self._moments.sd))
+        # Scaling or shifting a column changes neither of these.
         shape = self._moments.sd[columns] / self._moments.weight[columns] + outputs
-        size = np.log(abs(gradient[features]) + 1e-30)
-        return features[np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]]
+        size = np.log(abs(self._seen[-1][1][features]) + 1e-30)
+        first = np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]
+        return features[np.sort(first[first >= len(held)])[:room]]
