@@ -58,7 +58,7 @@ def test_titles_say_what_was_compared(fitted):
         return [ax.get_title() for ax in np.ravel(sp.pl.path(fitted, show=False))]
 
     fitted.obs["label"] = fitted.obs["domain"].cat.codes
-    assert titles(groups=[0, 2]) == ["0", "2"]
-    assert titles(reference=1) == ["0 vs 1", "2 vs 1"]
+    assert titles(groups=[0, 2]) == ["label 0", "label 2"]
+    assert titles(reference=1) == ["label 0 vs 1", "label 2 vs 1"]
     fitted.obs["label"] = fitted.obs["label"] == fitted.obs["label"].value_counts().idxmin()
     assert titles() == ["True vs False"]

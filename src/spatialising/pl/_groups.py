@@ -27,6 +27,11 @@ class Group:
         return table[table["group"] == self.name]
 
 
+def in_words(result: Mapping[str, Any], name: str) -> str:
+    """A group's name for a title: "leiden 3" where a bare "3" would say too little."""
+    return f"{result['params']['labels_key']} {name}" if name.isdigit() else name
+
+
 def choose_groups(adata: AnnData, result: Mapping[str, Any], groups: GroupsArgument) -> list[Group]:
     """The groups asked for, or all. Two groups are one fit, so the smaller stands for both."""
     table = result["groups"].set_index("group")
@@ -51,10 +56,11 @@ def choose_groups(adata: AnnData, result: Mapping[str, Any], groups: GroupsArgum
     if (labels_key := result["params"]["labels_key"]) in adata.obs.columns:
         categories = factorize(read_column(adata.obs, labels_key))[1]
         colors.update(category_colors(adata, labels_key, categories))
+    versus = {name: f" vs {other}" * (other != "rest") for name, other in against.items()}
     return [
         Group(
             name,
-            plain(name if against[name] == "rest" else f"{name} vs {against[name]}", 28),
+            plain(in_words(result, name) + versus[name], 28),
             colors[name],
             table.at[name, "lambda"],
             table.at[name, "n_selected"],

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -185,7 +186,8 @@ def _genes_to_name(entries: pd.DataFrame, penalty: float, n_genes: int) -> dict[
     entries = entries.sort_values(["lambda", "strength"], ascending=False)
     selected = entries.loc[np.isclose(entries["lambda"], penalty, atol=0), "gene"][:n_genes]
     if len(selected):
-        return dict(zip(selected, default_colors(len(selected)), strict=True))
+        # Longer palettes have colours too pale for text, and a line leads to each name anyway.
+        return dict(zip(selected, cycle(default_colors(10))))
     return dict.fromkeys(entries["gene"].unique()[: min(n_genes, _NAMED_IF_EMPTY)], "0.5")
 
 

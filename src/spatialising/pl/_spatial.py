@@ -14,7 +14,7 @@ from .._adata._clusters import clusters_key
 from .._adata._fitted_tissue import FittedTissue
 from ._colors import category_colors, default_colors
 from ._figure import AxesArgument, Drawn, check_at_least
-from ._groups import GroupsArgument, choose_groups
+from ._groups import GroupsArgument, choose_groups, in_words
 from ._maps import Layer, Limit, draw_maps
 
 SUSPECT = LinearSegmentedColormap.from_list("suspect", ["#e8e8e8", "#f4a04d", "#a50f15"])
@@ -191,7 +191,7 @@ def _selected_for(result: Mapping[str, Any], gene: str) -> str:
     table = result["coefficients"][result["coefficients"]["gene"] == gene]
     is_higher = (table["coef"] > 0).any()
     table = table[(table["coef"] > 0) == is_higher].sort_values("coef", ascending=not is_higher)
-    groups = list(table["group"])
+    groups = [in_words(result, name) for name in table["group"]]
     more = f" and {len(groups) - 2} more" if len(groups) > 2 else ""
     return f"{'higher' if is_higher else 'lower'} in {', '.join(groups[:2])}{more}"
 
