@@ -53,7 +53,7 @@ def read_genes(
     return read_expression(adata, rows, layer=layer, use_raw=use_raw, mask_var=wanted)
 
 
-def read_panels(adata: AnnData, panels: Any) -> dict[str, GeneSource]:
+def read_panels(adata: AnnData, panels: Any, has_test: bool) -> dict[str, GeneSource]:
     """The `panels` option of `score_panel`, by name."""
     if not isinstance(panels, Mapping):
         panels = {panels if isinstance(panels, str) else "panel": panels}
@@ -62,7 +62,7 @@ def read_panels(adata: AnnData, panels: Any) -> dict[str, GeneSource]:
     sources: dict[str, GeneSource] = {}
     for name, source in panels.items():
         if isinstance(source, str):
-            source = _stored_genes(adata, source)
+            source = _stored_genes(adata, source, has_test)
         sources[str(name)] = source if callable(source) else panel_genes(source, str(name))
     return sources
 
@@ -73,17 +73,17 @@ def panel_genes(genes: Any, name: str) -> list[str]:
     return names
 
 
-def _stored_genes(adata: AnnData, key: str) -> Any:
+def _stored_genes(adata: AnnData, key: str, has_test: bool) -> Any:
     entry = adata.uns.get(key)
     function = in_memory(entry["params"]).get("function") if is_result(entry) else None
     result = read_result(adata, key, function if function == "ising_select" else "ising_panel")
     if "selected_genes" not in result:
         raise ValueError(f"adata.uns[{key!r}] has lost its genes. Choose them again.")
-    if result["params"].get("mask_obs") is None:
+    if result["params"].get("mask_obs") is None or not has_test:
         log(
             "warning",
-            f"The genes of {key!r} were chosen on all cells, held-out ones included, which "
-            "flatters their score. Choose them with mask_obs, and pass the other cells as test.",
+            f"The genes of {key!r} were chosen with held-out cells in view, which flatters "
+            "their score. Choose them with mask_obs, and pass the other cells as test.",
         )
     return result["selected_genes"]
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..model._panel import Panel
 from ..model._panel_score import f1_scores, recalls
 from ._expression import Expression
+from ._labels import Labels
 from ._schema import params, table, text_array
 from ._target import Target
 
@@ -17,12 +18,12 @@ def write_panel(
     key: str,
     panel: Panel,
     expression: Expression,
-    groups: list[str],
+    labels: Labels,
     n_kept: int,
     settings: Mapping[str, Any],
 ) -> Any:
-    """`groups` names the columns of the panel's tables."""
-    genes, names = text_array(expression.names[panel.columns]), text_array(groups)
+    genes, names = text_array(expression.names[panel.columns]), text_array(labels.tested)
+    final = dict(zip(labels.tested, panel.scores[-1], strict=True))
     rows, served = panel.serves.nonzero()
     order = np.lexsort((-panel.gains[rows, served], rows))
     rows, served = rows[order], served[order]
@@ -40,6 +41,12 @@ def write_panel(
             group=names[served],
             gain=panel.gains[rows, served],
             effect=panel.effects[rows, served],
+        ),
+        "groups": table(
+            group=text_array(labels.sizes),
+            n_obs=np.array(list(labels.sizes.values())),
+            score=np.array([final.get(group, np.nan) for group in labels.sizes]),
+            note=text_array(labels.skipped.get(group, "") for group in labels.sizes),
         ),
         "params": params("ising_panel", **settings),
     }

@@ -180,7 +180,7 @@ class _Model:
 def _odds_of_confusion(distances: np.ndarray) -> np.ndarray:
     """The odds that a cell is taken for another group, from their squared distance d².
 
-    Normal groups would give Φ(−d/2) / Φ(d/2). This starts the same, with the heavier tail of counts.
+    Normal groups would give Φ(−d/2) / Φ(d/2). This starts alike, with a heavier tail for counts.
     """
     odds = np.exp(-np.minimum(0.8 * np.sqrt(distances) + 0.04 * distances, 60))
     odds[np.diag_indices(len(odds))] = 0

@@ -87,7 +87,7 @@ class Survey:
         return effects[tested].max(axis=0) > -0.999 * effects.min(axis=0)  # two groups mirror
 
     def shortlist(self, columns: np.ndarray, tested: np.ndarray, room: int) -> np.ndarray:
-        """The `columns` that best set each group apart from the typical one, and from its rivals."""
+        """The `columns` that best set each group apart from the typical one and from its rivals."""
         if len(columns) <= room or not room:
             return columns[:room]
         means = self.means[:, columns]
@@ -122,8 +122,9 @@ class Survey:
 
         # Regress differences along the edges on those of the groups' means: a step has slope 1.
         expected = (means * ((tissue.members.T @ tissue.borders) @ means)).sum(axis=0)
-        noise = (means * ((tissue.borders.T @ tissue.borders) @ means)).sum(axis=0) * within
-        found = (means * self._steps[:, columns]).sum(axis=0) + np.sqrt(abs(noise))
+        noise = (means * ((tissue.borders.T @ tissue.borders) @ means)).sum(axis=0)
+        error = np.sqrt(abs(noise * (within - smooth)))
+        found = (means * self._steps[:, columns]).sum(axis=0) + error  # the benefit of the doubt
         slope = np.divide(found, expected, out=np.ones_like(found), where=expected > 1e-9)
         return 1 - suspicion * np.clip((_STEP - slope) / (_STEP - _NO_STEP), 0, 0.95)
 

@@ -94,6 +94,8 @@ def ising_panel(
     ``uns["ising_panel"]["served"]``
         Each `gene` with every `group` that it serves, that group's `gain` in F1, and the `effect`:
         how far the group's mean lies above the median group's, in standard deviations.
+    ``uns["ising_panel"]["groups"]``
+        Each `group` with its `n_obs`, its expected F1 as `score`, and a `note` if it was skipped.
 
     See Also
     --------
@@ -142,8 +144,8 @@ def ising_panel(
         )
         if n_genes > available:
             raise ValueError(
-                f"n_genes={n_genes}, but there are only {available} genes to choose from: the others "
-                "are masked, or constant in these cells. Lower n_genes, or widen mask_var."
+                f"n_genes={n_genes}, but there are only {available} genes to choose from: the "
+                "others are masked, or constant in these cells. Lower n_genes, or widen mask_var."
             )
         panel = choose_panel(
             expression.matrix,
@@ -170,4 +172,4 @@ def ising_panel(
     model = {"k": k, "covariates": covariates}
     settings = cells.settings | candidates.settings | options | model
     log("hint", f"added var['{key_added}_selected'] and uns['{key_added}']")
-    return write_panel(target, key_added, panel, expression, cells.tested, len(keep), settings)
+    return write_panel(target, key_added, panel, expression, cells, len(keep), settings)

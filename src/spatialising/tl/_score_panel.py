@@ -139,7 +139,7 @@ def score_panel(
     # Outside the pool, so that a user's function gets the threads that it would get elsewhere.
     lists = {
         name: [_genes(source, name, cells, held_out) for held_out in folds.values()]
-        for name, source in read_panels(target.adata, panels).items()
+        for name, source in read_panels(target.adata, panels, test is not None).items()
     }
 
     with scanpy_threads(n_jobs), progress_bar("scoring panels") as progress:
