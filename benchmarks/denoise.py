@@ -2,7 +2,7 @@
 
     python benchmarks/denoise.py [DATA_FOLDER]
 
-Every call uses the defaults. Costs are in default selections on the same object, by wall time.
+Every call uses the defaults. Costs are in selections on the same object, by one thread's CPU time.
 """
 
 import argparse
@@ -13,31 +13,31 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scanpy as sc
+from papers.report import check, missed
+from scipy import sparse
 
 import spatialising as sp
 
 N_SIMULATIONS, N_SCRAMBLES = 20, 5
-missed = []
-
-
-def check(passed, what):
-    print(f"  {'ok  ' if passed else 'MISS'} {what}")
-    if not passed:
-        missed.append(what)
 
 
 def repair(adata, labels_key, **options):
     """Select and repair; returns the summary, and the cost of the repair in selections."""
-    start = time.perf_counter()
-    sp.tl.ising_select(adata, labels_key, **options)
-    between = time.perf_counter()
-    sp.tl.ising_denoise(adata)
-    return adata.uns["ising"]["denoise"], (time.perf_counter() - between) / (between - start)
+    start = time.process_time()
+    sp.tl.ising_select(adata, labels_key, n_jobs=1, **options)
+    between = time.process_time()
+    sp.tl.ising_denoise(adata, n_jobs=1)
+    return adata.uns["ising"]["denoise"], (time.process_time() - between) / (between - start)
 
 
-def simulate(graph, n_genes, n_active, beta, seed):
+def simulate(network, n_genes, n_active, beta, seed):
+    """`network` is a graph, or points. Of those only the coordinates are passed on."""
+    is_graph = sparse.issparse(network)
+    graph = network if is_graph else sp.model.scale_graph(sp.model.knn_graph(network, 6))
     data = sp.sim.design(graph, n_genes, n_active, beta=beta, rng=seed)
     adata, options = data.to_anndata(), {"connectivity_key": "connectivities"}
+    if not is_graph:
+        adata.obsm["spatial"], options = network, {"k": 6}
 
     def error(coefficients, beta):
         coef = coefficients.query("group == '1'").set_index("gene")["coef"]
@@ -62,10 +62,11 @@ def simulate(graph, n_genes, n_active, beta, seed):
 def simulations():
     points = np.random.default_rng(0).random((4000, 2))
     settings = {
-        "6 neighbours, N=4000": (sp.model.scale_graph(sp.model.knn_graph(points, 6)), 200, 5, 0.8),
+        "6 neighbours, N=4000": (points, 200, 5, 0.8),
         "lattice, N=2500": (sp.sim.lattice((50, 50)), 200, 5, 0.8),
         "Erdős–Rényi, N=4000": (sp.sim.erdos_renyi(4000, 5 / 4000), 600, 10, 0.3),
         "Erdős–Rényi, N=1200": (sp.sim.erdos_renyi(1200, 5 / 1200), 600, 10, 0.3),
+        "Erdős–Rényi, N=1200, few genes": (sp.sim.erdos_renyi(1200, 5 / 1200), 50, 5, 0.3),
     }
     for name, setting in settings.items():
         runs = pd.DataFrame([simulate(*setting, seed) for seed in range(N_SIMULATIONS)])

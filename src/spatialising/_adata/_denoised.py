@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from ..model._long_edges import drop_long_edges
 from ._frames import read_column
 from ._labels import factorize
 from ._schema import params, table
@@ -61,8 +62,10 @@ def read_noisy_labels(selection: Selection, k: int) -> NoisyLabels:
     selected[_places(coefficients, groups, genes)] = True
     codes, covariates = groups.get_indexer(cells.groups)[cells.codes[order]], selection.covariates()
     covariates = None if covariates is None else covariates[order]
-    graph = cells.graph(k)[order][:, order]
-    return NoisyLabels(order, groups, genes, codes, X, selected, graph, covariates)
+    graph = cells.graph(k)
+    if cells.positions is not None:
+        graph = drop_long_edges(graph, cells.positions, k)
+    return NoisyLabels(order, groups, genes, codes, X, selected, graph[order][:, order], covariates)
 
 
 def write_denoised(

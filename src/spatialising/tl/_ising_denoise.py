@@ -39,7 +39,8 @@ def ising_denoise(
     key
         That result's `key_added`.
     k
-        Nearest neighbours of each cell. It is ignored if the selection used `connectivity_key`.
+        Nearest neighbours of each cell, less those that a cell on a rim finds far away. If the
+        selection used `connectivity_key`, that graph is used as it is.
     rng
         A seed or generator for the Gibbs sampler.
     table_key, n_jobs, copy
