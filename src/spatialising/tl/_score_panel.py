@@ -136,6 +136,8 @@ def score_panel(
         else:
             unit, folds = "test", {"test": read_test_cells(target.adata, cells, test)}
     _check_folds(cells, folds)
+    for group, note in cells.skipped.items():
+        log("warning", f"group {group!r}: {note}")
     # Outside the pool, so that a user's function gets the threads that it would get elsewhere.
     lists = {
         name: [_genes(source, name, cells, held_out) for held_out in folds.values()]
