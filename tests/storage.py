@@ -6,6 +6,7 @@ import anndata as ad
 import dask.array as da
 import numpy as np
 from scipy import sparse
+from tools import TOOLS
 
 LAYOUTS = {"dense": np.asarray, "csr": sparse.csr_matrix, "csc": sparse.csc_matrix}
 FILES = [f"{how}-{layout}" for how in ("backed", "lazy_h5ad", "lazy_zarr") for layout in LAYOUTS]
@@ -49,3 +50,15 @@ def stored(adata, storage, folder):
     adata.X = LAYOUTS[layout](dense(adata.X))
     path = write(adata, folder / f"{storage}.{'zarr' if how == 'lazy_zarr' else 'h5ad'}")
     return ad.read_h5ad(path, backed="r") if how == "backed" else read_lazy(path)
+
+
+def run_every_tool(adata):
+    """The outcome of each function of `sp.tl`, all following one selection."""
+    outcomes = {}
+    for tool in TOOLS:
+        if tool.is_follow_up:
+            tool.function(adata, **tool.arguments)
+            outcomes[tool.name] = tool.outcome(adata)
+        else:
+            outcomes[tool.name] = tool(adata)
+    return outcomes

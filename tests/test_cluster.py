@@ -3,14 +3,16 @@
 import os
 import pickle
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from scipy import sparse
-from storage import read_lazy, stored, write
-from tools import SELECT, tissue
+from storage import read_lazy, run_every_tool, stored, write
+from tools import SELECT, TOOLS, tissue
 
 import spatialising as sp
 from spatialising._matrix import Matrix
@@ -19,7 +21,10 @@ from spatialising._matrix import Matrix
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as c:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as c,
+    ):
         yield c
 
 
@@ -35,7 +40,7 @@ def forbid_reading_here(monkeypatch):
         monkeypatch.setattr(name, lambda _: pytest.fail("The client held a block of X."))
 
 
-@pytest.mark.parametrize("storage", ["backed-csc", "lazy_h5ad-dense", "lazy_zarr-csr", "both-csr"])
+@pytest.mark.parametrize("storage", ["backed-csc", "lazy_h5ad-dense", "lazy_zarr-csr"])
 def test_workers_make_the_passes(client, storage, expected, tmp_path, monkeypatch):
     adata = stored(tissue(), storage, tmp_path)
     forbid_reading_here(monkeypatch)
@@ -81,17 +86,36 @@ def test_a_damaged_file_is_reported_from_the_workers(client, tmp_path):
     assert "ising" not in adata.uns
 
 
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+def test_zarr_that_the_workers_do_not_see_is_not_read_as_zeros(
+    client, layout, tmp_path, monkeypatch
+):
+    """A relative path leads nowhere for them, as any path does without a shared file system."""
+    monkeypatch.chdir(tmp_path)
+    adata = tissue()
+    adata.X = stored(adata, f"lazy_zarr-{layout}", Path()).X
+    with pytest.raises(OSError, match=r"there is no folder .*\.zarr/X"):
+        sp.tl.ising_select(adata, "domain")
+
+
+def test_every_tool(client, tmp_path, monkeypatch):
+    expected, adata = run_every_tool(tissue()), stored(tissue(), "lazy_h5ad-csr", tmp_path)
+    forbid_reading_here(monkeypatch)
+    found = run_every_tool(adata)
+    for tool in TOOLS:
+        tool.assert_same(found[tool.name], expected[tool.name])
+
+
 def test_losing_a_worker_in_the_middle_of_a_product(client, tmp_path, monkeypatch):
     adata, trigger = stored(tissue(), "both-csr", tmp_path), tmp_path / "trigger"
     undisturbed, workers = SELECT(adata), set(client.run(os.getpid).values())
 
     def end_this_worker_once(chunk):
         assert os.getpid() in workers or not trigger.exists()
-        try:
+        with suppress(FileNotFoundError):
             trigger.unlink()
-        except FileNotFoundError:
-            return chunk
-        os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return chunk
 
     transpose_dot, calls = Matrix.transpose_dot, []
 

@@ -1,6 +1,7 @@
 """A damaged file gives an error that names it: never zeros, a crash or half a result."""
 
 import os
+import shutil
 
 import anndata as ad
 import h5py
@@ -16,7 +17,7 @@ from spatialising._matrix import Matrix
 
 def assert_refused(adata, match="Could not read the expression from"):
     def contents():
-        return [list(part) for part in (adata.obs.columns, adata.var.columns, adata.obsp, adata.uns)]
+        return list(map(list, (adata.obs.columns, adata.var.columns, adata.obsp, adata.uns)))
 
     before = contents()
     with pytest.raises(OSError, match=match):
@@ -100,6 +101,15 @@ def test_file_removed_after_it_was_opened(tmp_path):
     adata = with_lazy_x(path, derived=False)
     path.unlink()
     assert_refused(adata, "gone.h5ad")
+
+
+@pytest.mark.parametrize("derived", [False, True])
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+def test_zarr_removed_after_it_was_opened(layout, derived, tmp_path):
+    path = written(tmp_path / "gone.zarr", layout)
+    adata = with_lazy_x(path, derived)
+    shutil.rmtree(path)
+    assert_refused(adata, "gone.zarr")
 
 
 @pytest.mark.parametrize(

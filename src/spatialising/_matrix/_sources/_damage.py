@@ -32,6 +32,13 @@ def reading(where: str) -> Iterator[None]:
         ) from error
 
 
+def check_present(element: Any) -> None:
+    """Refuse zarr whose folder was removed, or is not there on the machine of this worker."""
+    store = getattr(element, "store", None)
+    if isinstance(store, zarr.storage.LocalStore) and not (store.root / element.path).is_dir():
+        raise FileNotFoundError(f"there is no folder {(store.root / element.path).resolve()}")
+
+
 def check_complete(element: Any) -> None:
     """Refuse an HDF5 file that was cut short, or a sparse matrix in zarr that lacks chunks."""
     if isinstance(element, h5py.HLObject) and element.file.driver == "sec2":

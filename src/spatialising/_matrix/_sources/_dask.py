@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 from dask.array import Array
 from dask.delayed import Delayed, delayed
 from scipy import sparse
@@ -40,6 +41,7 @@ class DaskSource:
         if np.isnan(X.shape).any():
             raise ValueError("The dask array's shape is unknown. Call compute_chunk_sizes() on it.")
         self._files = files
+        self._folders = [file for file in files if file.is_zarr]
         self._check_files()
         self._chunks = X.to_delayed()
         self._edges = [np.cumsum([0, *sizes]) for sizes in X.chunks]
@@ -60,14 +62,16 @@ class DaskSource:
         j = columns.searchsorted(request.columns.start, "right") - 1
         first, last = rows.searchsorted([request.rows.start, request.rows.stop])
         chunks = [self._chunks[i, j] for i in range(first, last) if rows[i + 1] > rows[i]]
-        return delayed(partial(_as_one_block, request))(*chunks)
+        return delayed(partial(_as_one_block, request, self._folders))(*chunks)
 
     def _check_files(self) -> None:
         for file in self._files:
             file.check()
 
 
-def _as_one_block(request: Request, *chunks: Any) -> Block:
+def _as_one_block(request: Request, folders: list[Stored], *chunks: Any) -> Block:
+    for folder in folders:
+        folder.check_reach()
     if any(map(sparse.issparse, chunks)):
         pieces = [_compressed(chunk) for chunk in chunks]
         whole = sparse.vstack(pieces, pieces[0].format) if len(pieces) > 1 else pieces[0]
@@ -89,11 +93,13 @@ def _compressed(chunk: Any) -> Any:
 
 
 def _files_behind(X: Array) -> Iterator[tuple[str, Stored]]:
-    """The layers of X's graph in which anndata reads a file, with what they read.
+    """The layers of X's graph that read a file, with what they read.
 
     anndata has no public way to ask. A layer that is not recognised is simply computed by dask.
     """
     for name, layer in getattr(X.dask, "layers", {}).items():
+        if name.startswith("original-") and isinstance(layer.get(name), zarr.Array):
+            yield name, stored(layer[name])
         for reader, _ in getattr(layer, "indices", ()):
             if isinstance(reader, partial) and _is_anndatas(reader):
                 source, element = reader.args

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from .._blocks import Block, Indices, as_block, float_type
 from ._base import Request
-from ._damage import check_complete, check_indices, reading
+from ._damage import check_complete, check_indices, check_present, reading
 
 # Reading this many entries costs about as much as starting another read.
 _ENTRIES_A_READ = 2**14
@@ -27,21 +27,28 @@ class Stored:
 
     open: Callable[[], AbstractContextManager[Any]]
     name: str  # for messages
+    is_zarr: bool = False
 
     @contextmanager
     def element(self) -> Iterator[Any]:
         with reading(self.name), self.open() as element:
+            check_present(element)
             yield element
 
     def check(self) -> None:
         with self.element() as element:
             check_complete(element)
 
+    def check_reach(self) -> None:
+        """The part of `check` that is cheap enough for every task."""
+        with self.element():
+            pass
+
     def portable(self) -> "Stored | None":
         """The same matrix as another process can open it, if one can."""
+        if self.is_zarr:
+            return self
         with self.element() as element:
-            if not isinstance(element, h5py.HLObject):
-                return self
             file, path = element.file, Path(element.file.filename).resolve()
             # A writer locks others out, and the path may no longer lead to the open file.
             if file.mode != "r" or file.driver != "sec2" or not _is_at(file, path):
@@ -61,7 +68,7 @@ def stored(X: Any) -> Stored:
     with reading("its file"):
         is_hdf5 = isinstance(element, h5py.HLObject)
         name = f"{element.name} in {element.file.filename}" if is_hdf5 else str(element.store_path)
-    return Stored(partial(nullcontext, element), name)
+    return Stored(partial(nullcontext, element), name, not is_hdf5)
 
 
 def stored_at(path: Path, name: str) -> Stored:

@@ -1,0 +1,134 @@
+"""Every public function on objects whose X is in a file or in dask."""
+
+import hashlib
+from functools import cache, partial
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+from storage import STORAGES, run_every_tool, stored
+from tools import SELECT, TOOLS, tissue
+
+import spatialising as sp
+from spatialising._matrix import Matrix
+from spatialising._matrix._sources._memory import MemorySource
+
+# One of each kind of object. All layouts meet the selection, and all share one reader after it.
+KINDS = ["backed-csr", "lazy_zarr-csc", "both-dense"]
+
+
+@cache
+def in_memory():
+    adata = tissue()
+    return adata, run_every_tool(adata)
+
+
+def checksums(folder):
+    files = filter(lambda path: path.is_file(), folder.rglob("*"))
+    return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def drawn(plot, adata):
+    """The texts of a plot, and the values that colour its cells."""
+    plt.switch_backend("agg")
+    plot(adata, show=False)
+    axes = plt.gcf().axes
+    plt.close("all")
+    texts = [text.get_text() for ax in axes for text in (ax.title, *ax.get_yticklabels())]
+    colours = [part.get_array() for ax in axes for part in ax.collections]
+    return texts, [float(values.mean()) for values in colours if values is not None]
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def finished(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    adata = stored(tissue(), request.param, folder)
+    before = checksums(folder)
+    yield adata, run_every_tool(adata)
+    assert checksums(folder) == before
+
+
+@pytest.fixture
+def genes_read(monkeypatch):
+    """The columns of X that each pass asks for."""
+    passes, run = [], Matrix._map
+
+    def noting(matrix, function, columns, *arguments, **hints):
+        if not isinstance(matrix._source, MemorySource):
+            passes.append(set(columns.tolist()))
+        return run(matrix, function, columns, *arguments, **hints)
+
+    monkeypatch.setattr(Matrix, "_map", noting)
+    return passes
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_the_selection_is_that_of_memory(storage, tmp_path):
+    adata = stored(tissue(), storage, tmp_path)
+    SELECT.assert_same(SELECT(adata), in_memory()[1]["ising_select"])
+
+
+@pytest.mark.parametrize("storage", KINDS)
+@pytest.mark.parametrize("source", [{"layer": "logged"}, {"use_raw": True}], ids=["layer", "raw"])
+def test_masks_on_a_layer_or_raw(storage, source, tmp_path):
+    adata = tissue()
+    adata.obs["keep"], adata.var["keep"] = adata.obs_names != "7", adata.var_names != "marker_0"
+    adata.raw, adata.layers["logged"], adata.X = adata.copy(), adata.X, 0 * adata.X
+    options = source | {"mask_obs": "keep", "mask_var": "keep"}
+    SELECT.assert_same(
+        SELECT(stored(adata, storage, tmp_path), **options), SELECT(adata, **options)
+    )
+
+
+def test_every_tool(finished):
+    assert {tool.name for tool in TOOLS} == set(sp.tl.__all__)
+    for tool in TOOLS:
+        tool.assert_same(finished[1][tool.name], in_memory()[1][tool.name])
+
+
+def test_every_table(finished):
+    adata, expected = finished[0], in_memory()[0]
+    assert sp.get.markers(adata) == sp.get.markers(expected)
+    tables = [sp.get.ising_genes(each, selected_only=False) for each in (adata, expected)]
+    pd.testing.assert_frame_equal(*tables, atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("name", sp.pl.__all__)
+def test_every_plot(finished, name):
+    texts, colours = drawn(getattr(sp.pl, name), finished[0])
+    expected = drawn_from_memory(name)
+    assert texts == expected[0]
+    assert colours == pytest.approx(expected[1], abs=5e-3)
+
+
+@cache
+def drawn_from_memory(name):
+    return drawn(getattr(sp.pl, name), in_memory()[0])
+
+
+def test_follow_ups_read_only_the_genes_that_they_need(tmp_path, genes_read):
+    adata = stored(tissue(n_genes=60), "lazy_h5ad-csc", tmp_path)
+    sp.tl.ising_select(adata, "domain")
+    selected = set(adata.var_names.get_indexer(adata.uns["ising"]["selected_genes"]).tolist())
+    assert 0 < len(selected) < 20
+    needs = [
+        (lambda: sp.tl.recluster(adata, resolution=0.3), selected),
+        (lambda: sp.tl.ising_denoise(adata), selected),
+        (lambda: sp.get.ising_genes(adata), selected),
+        (lambda: sp.tl.score_panel(adata, "domain", list(adata.var_names[[1, 4]])), {1, 4}),
+        (lambda: drawn(partial(sp.pl.spatial, color=adata.var_names[3]), adata), {3}),
+        (lambda: sp.tl.ising_beta(adata, "domain"), set()),
+        (lambda: sp.get.markers(adata), set()),
+        (lambda: drawn(sp.pl.coefficients, adata), set()),
+    ]
+    for call, needed in needs:
+        genes_read.clear()
+        call()
+        assert set().union(*genes_read) == needed
+
+
+def test_eight_groups_take_ten_passes_at_most(tmp_path, genes_read):
+    adata = stored(sp.sim.tissue(4000, 600, n_domains=8), "backed-csr", tmp_path)
+    sp.tl.ising_select(adata, "domain")
+    assert (adata.uns["ising"]["groups"]["n_selected"] > 0).all()
+    assert 3 < len(genes_read) <= 10
