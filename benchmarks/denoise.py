@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from papers.report import check, missed
+from papers.report import IMAGES, check, missed, save
 from scipy import sparse
 
 import spatialising as sp
@@ -138,11 +138,18 @@ def tissues(folder):
     tissue(breast, "fine_annot_type", normalise=False, log=False)
 
 
+def illustrate():
+    adata = sp.sim.tissue(n_genes=100, label_noise=0.1)
+    repair(adata, "domain")
+    save(sp.pl.denoise(adata, show=False)[0].figure, IMAGES / "denoise.png")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="folder with the tissue sections")
     folder = parser.parse_args().data
     sc.settings.verbosity = 0
+    illustrate()
     simulations()
     if folder:
         tissues(folder)

@@ -1,6 +1,8 @@
 """Time the samplers and leave-one-out, and measure the memory of the sparse ensembles.
 
-python benchmarks/simulation.py [DATA_FOLDER]
+    python benchmarks/simulation.py [DATA_FOLDER]
+
+Times are CPU time on one thread. Exits non-zero if a target is missed.
 """
 
 import argparse
@@ -14,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 from papers.github import read_github
+from papers.report import check, missed
+from threadpoolctl import threadpool_limits
 
 import spatialising as sp
 
@@ -27,9 +31,9 @@ ENSEMBLES = {
 }
 
 
-def seconds(function):
-    """The best of three, which leaves compilation out."""
-    return min(timeit.repeat(function, number=1, repeat=3))
+def seconds(function, repeat=3):
+    """The best of several runs leaves compilation out."""
+    return min(timeit.repeat(function, timer=time.process_time, number=1, repeat=repeat))
 
 
 def numpy_yardstick():
@@ -40,25 +44,23 @@ def numpy_yardstick():
 
 
 def samplers():
-    print(f"NumPy, 2e8 uniforms drawn and exponentiated: {seconds(numpy_yardstick):.2f} s")
-    for n, n_samples, n_jobs in [
-        (2000, 1000, 1),
-        (2000, 1000, 2),
-        (20_000, 1000, 2),
-        (10**6, 1, 1),
-    ]:
+    def sample(n, n_samples):
         graph = sp.sim.erdos_renyi(n, 5 / n)
-        run = partial(sp.sim.gibbs, graph, 0.8, n_samples=n_samples, n_sweeps=100, n_jobs=n_jobs)
-        print(f"gibbs, 100 sweeps, {n=}, {n_samples=}, {n_jobs=}: {seconds(run):.2f} s")
+        return partial(sp.sim.gibbs, graph, 0.8, n_samples=n_samples, n_sweeps=100, n_jobs=1)
+
+    ours, numpy = seconds(sample(2000, 1000)), seconds(numpy_yardstick)
+    check(ours <= numpy, f"1000 samples of 100 sweeps, N=2000: {ours:.2f} s; NumPy {numpy:.2f} s")
+    for n, n_samples in [(20_000, 1000), (10**6, 1)]:
+        print(f"{n_samples} of 100 sweeps, N={n}: {seconds(sample(n, n_samples), 1):.2f} s")
 
 
 def build(name, n):
     """Edges, seconds and growth of peak memory in bytes; run it in a fresh process."""
     ENSEMBLES[name](2000)
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     edges = ENSEMBLES[name](n).nnz // 2
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return edges, time.perf_counter() - start, growth * (1 if sys.platform == "darwin" else 1024)
+    return edges, time.process_time() - start, growth * (1 if sys.platform == "darwin" else 1024)
 
 
 def ensembles():
@@ -81,10 +83,11 @@ def leave_one_out(folder):
         single, whole = seconds(partial(fit, y, graph)), seconds(leave)
         rests = (np.delete(np.arange(len(y)), node) for node in checked)
         exact = [fit(y[rest], graph[rest][:, rest]).beta for rest in rests]
-        print(
-            f"GitHub, α={alpha}: leave-one-out {whole:.2f} s = {whole / single:.0f} fits; "
-            f"within {np.abs(leave().beta[checked] - exact).max():.0e} of refits "
-            f"for the 100 largest hubs and {len(checked) - 100} other nodes"
+        gap = np.abs(leave().beta[checked] - exact).max()
+        check(
+            whole <= 100 * single and gap <= 1e-3,
+            f"GitHub, α={alpha}: leave-one-out {whole:.2f} s = {whole / single:.0f} fits; within "
+            f"{gap:.0e} of refits for the 100 largest hubs and {len(checked) - 100} other nodes",
         )
 
 
@@ -93,6 +96,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?", help="folder with the GitHub network")
     folder = parser.parse_args().data
     ensembles()  # first, because a child process inherits its parent's peak memory
-    samplers()
-    if folder:
-        leave_one_out(folder)
+    with threadpool_limits(1):
+        samplers()
+        if folder:
+            leave_one_out(folder)
+    sys.exit(bool(missed))

@@ -47,9 +47,7 @@ def parse_arguments():
         default=Path(tempfile.gettempdir()) / "spatialising-validation",
         help="where each experiment's results are kept (default: %(default)s)",
     )
-    parser.add_argument(
-        "--images", type=Path, default=Path(__file__).parents[2] / "docs" / "images" / "validation"
-    )
+    parser.add_argument("--images", type=Path, default=report.IMAGES)
     return parser.parse_args()
 
 

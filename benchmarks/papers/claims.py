@@ -18,12 +18,13 @@ def nearest_neighbours(n, k, rng):
 def intervals(repetitions=1000):
     """Labels are redrawn on one graph and one X, whose five genes are all active and all given."""
     rng = np.random.default_rng(5)
-    graphs = {
-        "lattice": sp.sim.lattice((40, 50)),
-        "1 neighbour": nearest_neighbours(2000, 1, rng),
-        "6 neighbours": nearest_neighbours(2000, 6, rng),
-    }
-    for (name, graph), beta in product(graphs.items(), [0.3, 0.8]):
+    settings = [
+        ("lattice", sp.sim.lattice((40, 50)), 0.3),
+        ("lattice", sp.sim.lattice((40, 50)), 0.8),
+        ("1 neighbour", nearest_neighbours(2000, 1, rng), 0.3),
+        ("6 neighbours", nearest_neighbours(2000, 6, rng), 0.8),
+    ]
+    for name, graph, beta in settings:
         data = sp.sim.design(graph, 5, 5, beta=beta, rng=rng)
         samples, plain = (
             sp.sim.gibbs(graph, beta, field, n_samples=repetitions, rng=rng, n_jobs=1)

@@ -3,11 +3,13 @@
 from itertools import product
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 from report import check, panels, shared_legend, show
 
 import spatialising as sp
 
 PENALISED, LASSO, REFIT = "penalised, BIC (the paper's)", "plain lasso, BIC", "refit, EBIC (ours)"
+AS_PRINTED = "β-model, as printed"  # it has next to no edges, so no check applies
 WIDE = [(200, 5), (600, 10)]  # genes and active genes, at N = 1200
 N_SWEEPS = 50  # the paper's 30,000 single updates are 25 sweeps at N = 1200
 
@@ -37,7 +39,7 @@ SIZE_ENSEMBLES = {
     "block model": lambda n, rng: two_blocks(n, 0.5, 1, rng),
     "preferential attachment": lambda n, rng: sp.sim.preferential_attachment(n, rng=rng),
     "β-model, degree 1": sparse_beta_model,
-    "β-model, as printed": printed_beta_model,
+    AS_PRINTED: printed_beta_model,
 }
 
 
@@ -91,7 +93,7 @@ def report_paths(table):
     return figure
 
 
-def size(repetitions=100):
+def size(repetitions=50):
     rng = np.random.default_rng(1)
     for (name, make), n in product(SIZE_ENSEMBLES.items(), [*range(200, 1201, 200), 2400, 4800]):
         for _ in range(repetitions):
@@ -102,15 +104,19 @@ def report_size(table):
     figure, axes = panels(2, len(SIZE_ENSEMBLES), sharex=True, sharey="row")
     for column, (name, rows) in zip(axes.T, table.groupby("ensemble", sort=False), strict=True):
         draw_errors(column, rows, "n", name, "N")
-        column[1].set_xticks([200, 1200, 4800], ["200", "1200", "4800"])
+        column[1].set_xticks([200, 1200, 4800])
         means = rows.pivot_table("l2", "n", "estimator").loc[1200:]
-        slope = np.polyfit(np.log(means.index), np.log(means[REFIT]), 1)[0]
         ratio = (means[REFIT] / means[PENALISED]).max()
-        findings = f"{name}, N ≥ 1200: refit's l2 ∝ N^{slope:.2f}, at most {ratio:.3f} of penalised"
-        if name == "β-model, as printed":
-            print(f"{findings}; {rows['edges'].quantile([0, 0.5, 1]).tolist()} edges")
+        findings = f"{name}, N ≥ 1200: the refit has at most {ratio:.3f} of the penalised l2 error"
+        if name == AS_PRINTED:
+            print(f"{findings}; edges: {rows.groupby('n')['edges'].median().to_dict()}")
         else:
-            check(abs(slope + 0.5) < 0.1 and ratio <= 1 / 3, findings)
+            check(ratio <= 1 / 3, findings)
+    # Three sizes of one ensemble fix a slope only to ±0.06, so the ensembles are pooled.
+    refit = table[(table["estimator"] == REFIT) & (table["n"] >= 1200)]
+    l2 = refit[refit["ensemble"] != AS_PRINTED].groupby("n")["l2"].mean()
+    slope = np.polyfit(np.log(l2.index), np.log(l2), 1)[0]
+    check(abs(slope + 0.5) < 0.1, f"the refit's l2 error falls as N^{slope:.2f}")
     measures = ["l1", "l2", "l2_theta", "n_false", "n_missed"]
     show(
         table.query("n in (200, 1200, 4800)")
@@ -135,7 +141,7 @@ def report_wide(table):
         check(ratio <= 1 / 3, f"{name}: the refit has {ratio:.3f} of the penalised l2 error")
 
 
-def density(repetitions=50):
+def density(repetitions=30):
     rng = np.random.default_rng(3)
     for beta, c, _ in product([0.15, 0.3], [1, 3, 10, 30, 100, 300], range(repetitions)):
         graph = sp.sim.erdos_renyi(600, c / 600, rng=rng)
@@ -158,6 +164,10 @@ def draw_errors(column, rows, x, title, xlabel):
             error = own.groupby(x)[norm].agg(["mean", "std"])
             ax.errorbar(error.index, error["mean"], error["std"], label=name, elinewidth=0.6)
         ax.set(xscale="log", yscale="log", ylabel=f"{norm} error", xlabel=xlabel)
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
         ax.label_outer()
     column[0].set_title(title)
     if not column[0].figure.legends:

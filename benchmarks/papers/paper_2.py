@@ -69,7 +69,7 @@ def report_contamination(table):
         across, ACROSS_BETA
     )
     table["line"] = table["fraction"].map("{:.0%}".format)
-    table.loc[across, "line"] = "β = " + table["beta"].astype(str)
+    table.loc[across, "line"] = "β=" + table["beta"].astype(str)
     pairs = np.vstack([axes[:2].T, axes[2:].T])
     for pair, (title, rows) in zip(pairs, table.groupby("panel", sort=False), strict=True):
         for ax, measure in zip(pair, ("MSE", "bias"), strict=True):
@@ -78,7 +78,9 @@ def report_contamination(table):
             if ax in axes[:, 0]:
                 ax.set_ylabel(measure)
         pair[0].set_title(title, fontsize="medium")
-        pair[0].legend(fontsize="small", framealpha=0.7)
+        pair[0].set_ylim(0, 1.3 * rows["MSE"].max())  # room for the legend
+        crowded = {"handlelength": 0.7, "handletextpad": 0.3, "columnspacing": 0.7}
+        pair[0].legend(loc="upper center", ncols=3, fontsize="small", frameon=False, **crowded)
     figure.supxlabel("α", fontsize="medium")
     shown = table.query("alpha in (0, 0.5, 1)")
     show(shown.pivot_table(["MSE", "bias"], ["panel", "line"], "alpha", sort=False))
@@ -128,7 +130,7 @@ def report_github(table):
     right.plot(table["accuracy"], label="share that is the likelier label")
     right.plot(table["probability"], label="mean probability")
     right.set(title="left-out labels", xlabel="α")
-    right.legend(frameon=False)
+    right.legend(loc="center", bbox_to_anchor=(0.5, 0.72), frameon=False)
     show(table)
     found = table.loc[list(GITHUB_ROOTS), "beta"].round(4).to_dict()
     check(found == GITHUB_ROOTS, f"roots {found}")

@@ -1,10 +1,12 @@
 """Checks, tables and figures, in one style."""
 
 from io import BytesIO
+from pathlib import Path
 
 from matplotlib.figure import Figure
 from PIL import Image
 
+IMAGES = Path(__file__).parents[2] / "docs" / "images" / "validation"
 missed = []
 
 
@@ -33,7 +35,7 @@ def shared_legend(ax):
 
 
 def save(figure, path):
-    """A palette makes the file a third of the size."""
+    """A palette makes the file much smaller."""
     figure.savefig(buffer := BytesIO(), dpi=90)
-    image = Image.open(buffer).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE)
+    image = Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
     image.save(path, optimize=True)

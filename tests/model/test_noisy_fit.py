@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from spatialising.model._noisy_fit import eliminate
 from spatialising.model._label_noise import LabelNoise
+from spatialising.model._noisy_fit import eliminate
 
 
 def observed_probabilities(predictors, noise):
