@@ -85,6 +85,14 @@ def test_draws_on_the_axes_given(fitted):
         sp.pl.path(fitted, ax=axes[:2])
 
 
+def test_one_axes_of_a_constrained_figure_is_divided_legibly(fitted, assert_legible):
+    figure, ax = plt.subplots(figsize=(7, 2), layout="constrained")
+    axes = sp.pl.coefficients(fitted, ax=ax, show=False)
+    ax.remove()
+    assert_legible(figure)
+    assert sum(axis.get_position().width for axis in axes) > 0.6
+
+
 def test_shows_by_default(fitted, monkeypatch):
     shown = []
     monkeypatch.setattr(plt, "show", lambda: shown.append(True))

@@ -49,6 +49,15 @@ def test_each_cell_shows_its_own_value(scale, fitted):
     assert any(image.get_array().shape == (300, 300, 3) for image in axes[0].images) == bool(scale)
 
 
+def test_pixels_do_not_brighten_where_cells_are_dense(fitted, monkeypatch):
+    monkeypatch.setattr(_maps, "_MAX_DOTS", 0)
+    half = fitted.n_obs // 2
+    fitted.obsm["spatial"] = np.array([[0.0, 0.0]] * half + [[9.0, 9.0]] * half)
+    fitted.obs["value"] = np.r_[np.resize([0.0, 1.0], half), 0.5, np.full(half - 1, np.nan)]
+    pixels = sp.pl.spatial(fitted, "value", show=False).images[0].get_array()
+    assert pixels[0, 0].tolist() == pixels[-1, -1].tolist() == list(plt.get_cmap()(0.5, bytes=True))
+
+
 def test_by_default_groups_take_turns_to_show_a_marker(fitted):
     titles = [ax.get_title() for ax in sp.pl.spatial(fitted, n_genes=3, show=False)]
     assert titles[:2] == ["domain", "suspect labels"]

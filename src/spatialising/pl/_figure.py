@@ -63,8 +63,9 @@ class Panels:
             self.axes = [figure.add_subplot(grid[i]) for i in range(n)]
         elif isinstance(ax, Axes) and n > 1 and (place := ax.get_subplotspec()):
             ax.set_axis_off()
+            gap = None if ax.figure.get_constrained_layout() else 0.6  # room for the text
             parts = place.subgridspec(
-                *self._shape, wspace=0.6, hspace=0.6, height_ratios=self._heights
+                *self._shape, wspace=gap, hspace=gap, height_ratios=self._heights
             )
             self.axes = [ax.figure.add_subplot(parts[i]) for i in range(n)]
         else:

@@ -138,7 +138,8 @@ def draw_maps(
     for i, axis in enumerate(panels.axes):
         slide, layer = canvases[i // len(layers)], layers[i % len(layers)]
         _draw_map(axis, slide, layer, size)
-        titles = layer.title.splitlines() + [slide.name] * (len(slides) > 1)
+        name = f"slide {slide.name}" if re.fullmatch(r"[-\d.]+", slide.name) else slide.name
+        titles = layer.title.splitlines() + [name] * (len(slides) > 1)
         axis.set_title("\n".join(plain(title, 30) for title in titles), fontsize="medium")
         if layer.legend is None:
             bar = axis.inset_axes((1.02, 0.2, 0.035, 0.6))
@@ -165,8 +166,6 @@ def _draw_map(ax: Axes, slide: _Canvas, layer: Layer, size: float) -> None:
 
 def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_unit: float) -> None:
     """Hand squidpy an object of its own: it edits what it is given, and needs it in memory."""
-    import squidpy as sq
-
     values = layer.values[slide.cells]
     order = np.argsort(np.nan_to_num(values, nan=-np.inf)) if layer.legend is None else slice(None)
     cells = AnnData(obs=pd.DataFrame({"value": values[order]}, np.arange(len(values)).astype(str)))
@@ -178,8 +177,11 @@ def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_u
         # squidpy's marker is half as wide as matplotlib's usual one.
         style = {"shape": None, "size": (2 * size * slide.spacing * points_per_unit) ** 2}
     with warnings.catch_warnings():
-        # squidpy's own use of anndata and matplotlib, about which a user can do nothing.
+        # squidpy's own use of other libraries, about which a user can do nothing.
+        warnings.filterwarnings("ignore", ".* is not a valid key", SyntaxWarning)
         warnings.filterwarnings("ignore", ".*(obs_vector|set_bad).*deprecated")
+        import squidpy as sq
+
         sq.pl.spatial_scatter(
             cells,
             color="value",
@@ -195,15 +197,18 @@ def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_u
 
 
 def _draw_pixels(ax: Axes, slide: _Canvas, layer: Layer) -> None:
-    """Show in each pixel the cell that a scatter plot would have left on top."""
+    """Show in each pixel one cell's category, or its cells' mean: a maximum grows with density."""
     pixel, shape, side = slide.pixels
-    top = np.full(shape[0] * shape[1], np.nan, dtype=layer.values.dtype)
+    values, shown = layer.values[slide.cells], np.full(shape[0] * shape[1], np.nan)
     if layer.legend is None:
-        np.fmax.at(top, pixel, layer.values[slide.cells])
+        known = np.isfinite(values)
+        sums = np.bincount(pixel[known], values[known], len(shown))
+        counts = np.bincount(pixel[known], minlength=len(shown))
+        np.divide(sums, counts, out=shown, where=counts > 0)
     else:
-        top[pixel] = layer.values[slide.cells]
-    colors = layer.cmap(Normalize(*layer.limits)(top), bytes=True)
-    colors[np.bincount(pixel, minlength=len(top)) == 0] = 0
+        shown[pixel] = values
+    colors = layer.cmap(Normalize(*layer.limits)(shown), bytes=True)
+    colors[np.bincount(pixel, minlength=len(shown)) == 0] = 0
     if slide.image_key:
         ax.imshow(slide.visium["images"][slide.image_key])
     x, y = slide.x.min(), slide.y.min()

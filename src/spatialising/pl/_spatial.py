@@ -45,7 +45,7 @@ def spatial(
 
     The maps show the fitted cells, over the slide's image if it has one, and a gene's colour scale
     is the same on every slide. They are drawn by :func:`squidpy.pl.spatial_scatter`, except that a
-    slide of over 30,000 cells is drawn as pixels of a few cells each.
+    slide of over 30,000 cells is drawn as pixels, each the mean of a few cells.
 
     Parameters
     ----------
