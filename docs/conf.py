@@ -7,7 +7,8 @@ author = copyright = "The spatialising developers"
 release = installed_version(project)
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
+templates_path = ["_templates"]
+exclude_patterns = ["_build", "_templates", "**/.ipynb_checkpoints"]
 html_theme = "furo"
 html_title = project
 
@@ -20,3 +21,9 @@ autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_custom_sections = ["Returns"]  # prose, as in scanpy, and not a list of types
+napoleon_use_param = False  # parameters that share a description get it once
+
+# These would overwrite the pages of `fit` and `design` where file names ignore case.
+autosummary_filename_map = {
+    f"{project}.{name}": f"{project}.{name}-class" for name in ("model.Fit", "sim.Design")
+}
