@@ -5,7 +5,7 @@
     python benchmarks/atlas.py cluster FOLDER   # 0.2 million cells on two workers
     python benchmarks/atlas.py entries FOLDER   # more than 2³¹ stored entries
 
-Data are written to FOLDER once and reused; all of it takes about 12 GB. Every fit runs in a fresh
+Data are written to FOLDER once and reused; all of it takes about 5 GB. Every fit runs in a fresh
 process. Passes are the bytes that the process read, over the bytes of X on disk.
 """
 
@@ -15,14 +15,18 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import anndata as ad
 import h5py
 import numpy as np
 import pandas as pd
 import zarr
+from measure import extra_megabytes, header, row
 from scipy import sparse
 from scipy.spatial import KDTree
 from shapes import SHAPES, section
@@ -30,17 +34,30 @@ from shapes import SHAPES, section
 import spatialising as sp
 
 N_GROUPS, N_SLIDES, N_MARKERS = 8, 20, 25
+TITLES = "seconds", "CPU seconds", "passes", "added MB", "peak MB", "selected"
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    passes: float
+    added_megabytes: int
+    peak_megabytes: int
+    genes: set  # of (group, gene)
+
+    def figures(self):
+        return *self[:-1], len(self.genes)
 
 
 def slides(n_cells, n_genes=5000, depth=285, rng=0):
     """Slides of a cohort. The first 200 genes are markers, 25 for each group."""
     rng = np.random.default_rng(rng)
     rates = np.tile(rng.lognormal(0, 1, n_genes), (N_GROUPS, 1))
-    for group, row in enumerate(rates):
-        row[group * N_MARKERS : (group + 1) * N_MARKERS] *= np.exp(rng.uniform(0.5, 2, N_MARKERS))
+    for group, rate in enumerate(rates):
+        rate[group * N_MARKERS : (group + 1) * N_MARKERS] *= np.exp(rng.uniform(0.5, 2, N_MARKERS))
     # Looking molecules up in a table is far cheaper than a Poisson draw for each cell and gene.
     steps = (np.arange(2**18) + 0.5) / 2**18
-    table = np.array([(row.cumsum() / row.sum()).searchsorted(steps) for row in rates], np.uint32)
+    table = np.array([(r.cumsum() / r.sum()).searchsorted(steps) for r in rates], np.uint32)
     n = n_cells // N_SLIDES
     for _ in range(N_SLIDES):
         positions = rng.random((n, 2))
@@ -75,12 +92,15 @@ def write_cohort(path, parts):
     zarr.consolidate_metadata(path)
 
 
-def cohort(folder, n_cells):
-    path = folder / f"cohort_{n_cells}.zarr"
+def written(path, parts):
     if not path.exists():
-        write_cohort(path.with_suffix(".part"), slides(n_cells))
+        write_cohort(path.with_suffix(".part"), parts)
         path.with_suffix(".part").rename(path)
     return path
+
+
+def cohort(folder, n_cells):
+    return written(folder / f"cohort_{n_cells}.zarr", slides(n_cells))
 
 
 def process_figure(file, name):
@@ -106,6 +126,16 @@ def load(path, how):
     return adata
 
 
+def counters():
+    return np.array([time.perf_counter(), time.process_time(), process_figure("io", "rchar")])
+
+
+def warm_up(how):
+    with TemporaryDirectory() as folder:
+        section(2000, 100, 0.1).write_h5ad(path := Path(folder, "small.h5ad"))
+        sp.tl.ising_select(load(path, how), "group")
+
+
 def fit(path, how, n_jobs, n_workers=0):
     warnings.simplefilter("ignore")
     with ExitStack() as stack:
@@ -114,43 +144,34 @@ def fit(path, how, n_jobs, n_workers=0):
 
             options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
             stack.enter_context(Client(n_workers=n_workers, **options))
-        small = section(2000, 100, 0.1)
-        small.write_h5ad(path.parent / "warm_up.h5ad")
-        sp.tl.ising_select(load(path.parent / "warm_up.h5ad", how), "group")
+        warm_up(how)
         adata = load(path, how)
         library_key = "slide" if "slide" in adata.obs.columns else None
-        Path("/proc/self/clear_refs").write_text("5")  # the peak counts from here
-        before, read = process_figure("status", "VmRSS"), process_figure("io", "rchar")
-        clocks = np.array([time.perf_counter(), time.process_time()])
-        sp.tl.ising_select(adata, "group", library_key=library_key, n_jobs=n_jobs)
-        seconds, cpu = np.array([time.perf_counter(), time.process_time()]) - clocks
-        peak, read = process_figure("status", "VmHWM"), process_figure("io", "rchar") - read
+        select = partial(sp.tl.ising_select, adata, "group", library_key=library_key, n_jobs=n_jobs)
+        before = counters()
+        added = extra_megabytes(select)
+        seconds, cpu, read = counters() - before
     table = adata.uns["ising"]["coefficients"]
-    return {
-        "seconds": seconds,
-        "CPU seconds": cpu,
-        "passes": np.nan if n_workers else read / bytes_on_disk(path),
-        "peak MB": peak * 1024 / 1e6,
-        "added MB": (peak - before) * 1024 / 1e6,
-        "genes": set(zip(table["group"], table["gene"], strict=True)),
-    }
+    genes = set(zip(table["group"], table["gene"], strict=True))
+    passes = np.nan if n_workers else read / bytes_on_disk(path)
+    return Run(
+        seconds, cpu, passes, round(added), process_figure("status", "VmHWM") * 1024 // 10**6, genes
+    )
 
 
-def measure(*arguments, repeats=1):
-    """The quickest of some runs of `fit`."""
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        runs = [pool.submit(fit, *arguments).result() for _ in range(repeats)]
-    return min(runs, key=lambda run: run["seconds"])
+def measure(*arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(fit, *arguments).result()
 
 
-def show(title, rows, *, compare=True):
-    table = pd.DataFrame(rows).T
-    genes, table = table["genes"], table.drop(columns="genes").astype(float)
-    table["selected"] = genes.map(len)
-    if compare:
-        table["× first"] = table["seconds"] / table["seconds"].iloc[0]
-        table["differing"] = [len(found ^ genes.iloc[0]) for found in genes]
-    print(f"\n{title}\n{table.round(2).to_string()}", flush=True)
+def compare(title, path, ways, n_jobs):
+    """Each way of reading, with its number of workers, beside the first."""
+    header(title, *TITLES, "× first", "genes that differ")
+    runs = []
+    for how, n_workers in ways:
+        runs.append(run := measure(path, how, n_jobs, n_workers))
+        name = f"{how}, {n_workers} workers" if n_workers else how
+        row(name, *run.figures(), run.seconds / runs[0].seconds, len(run.genes ^ runs[0].genes))
 
 
 def files(folder, n_jobs):
@@ -162,29 +183,25 @@ def files(folder, n_jobs):
                 adata.X = adata.X.toarray() if layout == "dense" else adata.X.asformat(layout)
                 adata.write_h5ad(path)
         for layout, path in paths.items():
-            ways = "memory", "backed", "lazy", "dask"
-            rows = {how: measure(path, how, n_jobs, repeats=2) for how in ways}
-            show(f"{name} {shape}, {layout}: X is {bytes_on_disk(path) / 1e6:.0f} MB", rows)
+            ways = ["memory", "backed", *(["lazy", "dask"] if layout == "csr" else [])]
+            title = f"{name}, {layout}, {bytes_on_disk(path) / 1e6:.0f} MB"
+            compare(title, path, [(how, 0) for how in ways], n_jobs)
 
 
 def atlas(folder, n_jobs):
-    rows = {}
+    header("cells", "entries", "share in markers", *TITLES, "not markers")
     for n_cells in 200_000, 2_000_000:
         path = cohort(folder, n_cells)
         indices = zarr.open_group(path, mode="r")["X/indices"]
-        markers = (indices[: 10**7] < N_GROUPS * N_MARKERS).mean()
-        print(f"{n_cells} cells: {indices.size} entries, {markers:.1%} of them in markers")
-        rows[n_cells] = measure(path, "lazy", n_jobs)
-        wrong = [gene for _, gene in rows[n_cells]["genes"] if int(gene) >= N_GROUPS * N_MARKERS]
-        rows[n_cells]["not markers"] = len(wrong)
-    show("5,000 genes, from zarr", rows, compare=False)
+        share = float((indices[: 10**7] < N_GROUPS * N_MARKERS).mean())
+        run = measure(path, "lazy", n_jobs)
+        wrong = sum(int(gene) >= N_GROUPS * N_MARKERS for _, gene in run.genes)
+        row(n_cells, indices.size, share, *run.figures(), wrong)
 
 
 def cluster(folder, n_jobs):
-    path = cohort(folder, 200_000)
-    rows = {how: measure(path, how, n_jobs) for how in ("memory", "lazy", "dask")}
-    rows |= {f"{how}, 2 workers": measure(path, how, n_jobs, 2) for how in ("lazy", "dask")}
-    show("200,000 cells × 5,000 genes, from zarr", rows)
+    ways = [("memory", 0), ("lazy", 0), ("lazy", 2), ("dask", 2)]
+    compare("200,000 cells, zarr", cohort(folder, 200_000), ways, n_jobs)
 
 
 def full_slides(n_cells=22_000, n_genes=5000):
@@ -201,13 +218,11 @@ def full_slides(n_cells=22_000, n_genes=5000):
 
 
 def entries(folder, n_jobs):
-    path = folder / "full.zarr"
-    if not path.exists():
-        write_cohort(path.with_suffix(".part"), full_slides())
-        path.with_suffix(".part").rename(path)
+    path = written(folder / "full.zarr", full_slides())
     run = measure(path, "lazy", n_jobs)
+    header("entries", *TITLES, "genes")
     size = zarr.open_group(path, mode="r")["X/data"].size
-    show(f"{size} entries; selected {sorted(run['genes'])}", {"lazy": run}, compare=False)
+    row(size, *run.figures(), sorted({gene for _, gene in run.genes}))
 
 
 if __name__ == "__main__":
