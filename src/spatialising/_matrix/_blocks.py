@@ -47,9 +47,9 @@ class DenseBlock:
     def power_sums(self) -> PowerSums:
         values = np.ascontiguousarray(self.values)
         shift, sums = values[0].astype(np.float64), np.zeros((5, values.shape[1]))
-        sums[0] = len(values)
         _kernels.dense_power_sums(values, shift, sums)
-        return PowerSums(shift, sums, _are_counts(values[:: max(1, len(values) // 8)]))
+        n_entries, sums[0] = sums[0].astype(np.int64), len(values)
+        return PowerSums(shift, sums, n_entries, _are_counts(values[:: max(1, len(values) // 8)]))
 
     def transpose_dot(self, right: np.ndarray) -> np.ndarray:
         """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""
@@ -102,11 +102,12 @@ class SparseBlock:
         table = aligned_zeros((self.shape[1], 8), np.float64)
         _kernels.sparse_power_sums(*self._runs, self.by_rows, table)
         shift, sums = table[:, 5].copy(), table[:, :5].T.copy()
-        zeros = self.shape[0] - sums[0]
+        n_entries, zeros = sums[0].astype(np.int64), self.shape[0] - sums[0]
         for k in range(5):
             sums[k] += zeros
             zeros = zeros * -shift
-        return PowerSums(shift, sums, _are_counts(self.values[:: max(1, len(self.values) // 999)]))
+        sample = self.values[:: max(1, len(self.values) // 999)]
+        return PowerSums(shift, sums, n_entries, _are_counts(sample))
 
     def transpose_dot(self, right: np.ndarray) -> np.ndarray:
         """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""

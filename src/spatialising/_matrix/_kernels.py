@@ -108,6 +108,27 @@ def densify(
 
 
 @kernel
+def deposit(
+    pointers: np.ndarray,
+    rows: np.ndarray,
+    data: np.ndarray,
+    top: int,
+    places: np.ndarray,
+    counts: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Copy each column of a CSC piece, whose first row is `top`, to its place. Count by tile."""
+    for j in range(len(places)):
+        place = np.uint64(places[j])
+        for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
+            row = np.uint64(top + rows[k])
+            indices[place], values[place] = row % np.uint64(TILE), data[k]
+            counts[j, row // np.uint64(TILE)] += 1
+            place += _ONE
+
+
+@kernel
 def find_entries(
     bounds: np.ndarray,
     indices: np.ndarray,
@@ -148,11 +169,12 @@ def sparse_power_sums(
 
 @kernel
 def dense_power_sums(values: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
-    """Σ (x − shift)ᵏ down each column, in rows k = 1 … 4 of `out`."""
-    first, second, third, fourth = out[1], out[2], out[3], out[4]
+    """Σ (x − shift)ᵏ down each column, in rows k = 1 … 4 of `out`. Row 0 counts non-zeros."""
+    count, first, second, third, fourth = out[0], out[1], out[2], out[3], out[4]
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
             x = values[i, j] - shift[j]
+            count[j] += values[i, j] != 0
             first[j] += x
             second[j] += x * x
             third[j] += x * x * x

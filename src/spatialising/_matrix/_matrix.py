@@ -1,5 +1,6 @@
 """X as the solver sees it: moments, products and a few columns, each in one pass."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -15,6 +16,8 @@ from spatialising._lanes import aligned_zeros
 from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
 from ._moments import Moments, PowerSums
 from ._sources import Band, Pass, Request, open_source
+
+Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and their entries
 
 
 class _Strip(NamedTuple):
@@ -52,13 +55,15 @@ class Matrix:
 
     @cached_property
     def moments(self) -> Moments:
-        total = PowerSums(np.zeros(self.shape[1]), np.zeros((5, self.shape[1])), True)
+        d = self.shape[1]
+        total = PowerSums(np.zeros(d), np.zeros((5, d)), np.zeros(d, np.int64), True)
         is_counts = True
         with np.errstate(invalid="ignore", over="ignore"):  # `finite` reports these
             for columns, part in self._map(_power_sums, self._columns):
                 if not total.sums[0, columns.start]:
                     total.shift[columns] = part.shift
                 total.sums[:, columns] += part.about(total.shift[columns])
+                total.n_entries[columns] += part.n_entries
                 is_counts &= part.is_counts
             return total._replace(is_counts=is_counts).moments(float(np.finfo(self.dtype).eps))
 
@@ -68,16 +73,24 @@ class Matrix:
         if not (len(wanted) and self.shape[0]):
             return sparse.csc_array((self.shape[0], len(order)), dtype=self.dtype)
         bands: dict[int, list[Any]] = {}
-        for band, piece in self._map(methodcaller("to_scipy"), self._columns[wanted]):
+        for _, band, piece in self.pieces(wanted):
             bands.setdefault(band.start, []).append(piece)
         result = join(list(bands.values()))
         return result if np.array_equal(wanted, columns) else result[:, order]
+
+    def pieces(self, columns: np.ndarray) -> Iterator[Piece]:
+        """Sorted columns as they are read, block by block from the top of X down."""
+        tops: Counter[int] = Counter()
+        for place, piece in self._map(methodcaller("to_scipy"), self._columns[columns]):
+            yield tops[place.start], place, piece
+            tops[place.start] += piece.shape[0]
 
     @property
     def lanes_per_pass(self) -> int:
         """How many right-hand sides `transpose_dot` takes while staying small beside X."""
         tallest = int(np.diff(self._source.row_edges).max())
-        bytes_per_lane = 4 * (3 * tallest + 4 * self.shape[1])
+        rows_held = min(3 * tallest, self.shape[0])  # a few bands are under way at once
+        bytes_per_lane = 4 * (rows_held + 4 * self.shape[1])
         budget = np.clip(self._source.n_bytes // 6, 2**23, 2**30)
         return PASS_WIDTH * max(1, int(budget // (bytes_per_lane * PASS_WIDTH)))
 

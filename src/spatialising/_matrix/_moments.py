@@ -15,6 +15,7 @@ class Moments:
     sd: np.ndarray
     weight: np.ndarray  # the fourth root of the fourth central moment
     finite: np.ndarray
+    n_entries: np.ndarray  # that reading the column gives
     is_counts: bool  # judged on a sample of every block
 
 
@@ -23,6 +24,7 @@ class PowerSums(NamedTuple):
 
     shift: np.ndarray
     sums: np.ndarray
+    n_entries: np.ndarray
     is_counts: bool
 
     def about(self, shift: np.ndarray) -> np.ndarray:
@@ -41,4 +43,5 @@ class PowerSums(NamedTuple):
         # Differences in the last digits are rounding, not expression.
         varies = np.sqrt(central[2]) > 2 * precision * abs(mean)
         sd, weight = np.where(varies, [central[2] ** 0.5, central[4] ** 0.25], 0)
-        return Moments(mean, sd, weight, np.isfinite(self.sums).all(axis=0), self.is_counts)
+        finite = np.isfinite(self.sums).all(axis=0)
+        return Moments(mean, sd, weight, finite, self.n_entries, self.is_counts)

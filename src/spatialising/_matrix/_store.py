@@ -1,5 +1,6 @@
 """The columns that the solver is working on, held in memory for all its problems to share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from spatialising._lanes import LANES
 
 from . import _kernels
 from ._kernels import TILE
-from ._matrix import Matrix
+from ._matrix import Matrix, Piece
+
+_OPTIONAL_SHARE = 1 / 6
+_OPTIONAL_ENTRIES = 2**23  # too few to matter, whatever their share
 
 
 class ColumnStore:
@@ -31,26 +35,36 @@ class ColumnStore:
         self.add(np.ones((self.n_rows, 1)))
         self.mean[0] = 0  # the intercept does the centring
 
-    def fetch(self, columns: np.ndarray) -> None:
-        """Bring in any of these columns of X that are missing, in one pass."""
+    def fetch(self, columns: np.ndarray, optional: np.ndarray | None = None) -> None:
+        """Bring in any of these columns of X that are missing, in one pass.
+
+        With them come as many of `optional`, from the first on, as hold a small share of X.
+        """
+        moments = self.matrix.moments
+        if optional is not None:
+            optional = optional[np.sort(np.unique(optional, return_index=True)[1])]
+            optional = optional[(self.number[optional] < 0) & ~np.isin(optional, columns)]
+            room = max(moments.n_entries.sum() * _OPTIONAL_SHARE, _OPTIONAL_ENTRIES)
+            columns = np.append(columns, optional[moments.n_entries[optional].cumsum() <= room])
         missing = np.unique(columns[self.number[columns] < 0])
         if len(missing):
-            moments = self.matrix.moments
             summary = moments.mean[missing], moments.weight[missing], moments.sd[missing]
-            self.number[missing] = self._append(self.matrix.read(missing), *summary)
+            pieces, n_entries = self.matrix.pieces(missing), moments.n_entries[missing]
+            self.number[missing] = self._append(pieces, n_entries, *summary)
 
     def add(self, columns: Any) -> np.ndarray:
         """Store further columns, dense or sparse, and return their numbers."""
-        if not sparse.issparse(columns):
+        if sparse.issparse(columns):
+            stored = sparse.csc_array(columns, dtype=np.float64, copy=True)
+            stored.sum_duplicates()
+            mean = stored.mean(axis=0)
+            sd = np.sqrt(np.maximum(stored.power(2).mean(axis=0) - mean**2, 0))
+        else:
             n, count = columns.shape
             rows, pointers = np.tile(np.arange(n, dtype=np.int32), count), n * np.arange(count + 1)
             stored = sparse.csc_array((columns.T.ravel(), rows, pointers), shape=(n, count))
-            return self._append(stored, columns.mean(axis=0), *[columns.std(axis=0)] * 2)
-        stored = sparse.csc_array(columns, dtype=np.float64, copy=True)
-        stored.sum_duplicates()
-        mean = stored.mean(axis=0)
-        sd = np.sqrt(np.maximum(stored.power(2).mean(axis=0) - mean**2, 0))
-        return self._append(stored, mean, sd, sd)
+            mean, sd = columns.mean(axis=0), columns.std(axis=0)
+        return self._append([(0, slice(None), stored)], np.diff(stored.indptr), mean, sd, sd)
 
     def spans(self, count: int) -> list[slice]:
         """About `count` stretches of whole tiles that cover the rows."""
@@ -87,19 +101,31 @@ class ColumnStore:
         return self._bounds[columns, tiles], self._indices, self._values
 
     def _append(
-        self, columns: sparse.csc_array, mean: np.ndarray, scale: np.ndarray, sd: np.ndarray
+        self,
+        pieces: Iterable[Piece],
+        n_entries: np.ndarray,
+        mean: np.ndarray,
+        scale: np.ndarray,
+        sd: np.ndarray,
     ) -> np.ndarray:
-        used, pointers = len(self._values), columns.indptr.astype(np.int64)
-        for held, new in (self._indices, columns.indices), (self._values, columns.data):
-            held.resize(used + len(new), refcheck=False)  # in place: no second copy
-            held[used:] = new
-        self._indices[used:] &= TILE - 1
-        bounds = np.empty((len(mean), len(self._edges)), np.uint64)
-        for j, run in enumerate(bounds):
-            rows = columns.indices[pointers[j] : pointers[j + 1]]
-            run[:] = rows.searchsorted(self._edges) + (used + pointers[j])
-        self._bounds = np.vstack([self._bounds, bounds])
-        self.n_entries = np.append(self.n_entries, np.diff(pointers))
+        """Each piece goes straight to its place, so the new columns are never held twice."""
+        pointers = np.append(len(self._values), n_entries).cumsum()
+        for array in self._indices, self._values:
+            array.resize(pointers[-1], refcheck=False)
+        bounds = np.zeros((len(mean), len(self._edges)), np.uint64)
+        bounds[:, 0], filled = pointers[:-1], pointers[:-1].copy()
+        for top, columns, piece in pieces:
+            places = filled[columns].copy()
+            filled[columns] += np.diff(piece.indptr)
+            if (filled > pointers[1:]).any():
+                break
+            entries = piece.indptr, piece.indices, piece.data.astype(self._values.dtype, copy=False)
+            held = self._indices, self._values
+            _kernels.deposit(*entries, top, places, bounds[columns, 1:], *held)
+        if not np.array_equal(filled, pointers[1:]):
+            raise ValueError("The expression changed while it was being fitted.")
+        self._bounds = np.vstack([self._bounds, bounds.cumsum(axis=1)])
+        self.n_entries = np.append(self.n_entries, n_entries)
         self.mean = np.append(self.mean, mean)
         self.scale = np.append(self.scale, np.where(scale > 0, scale, 1))
         self.sd = np.append(self.sd, np.where(scale > 0, sd, 1))

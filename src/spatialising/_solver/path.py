@@ -23,6 +23,9 @@ from .steps import Step, extrapolate
 
 GRID_RATIO = 0.9
 _WIDEST_STEP = 0.7  # wider gaps in a given grid are bridged, for warm starts and screening
+_NEWCOMERS_A_STEP = 6
+_STEPS_PAST_BEST = 3
+_NEAR = 2  # times λ: past the best, a feature with less pull cannot pay for itself
 _NO_FEATURES = np.empty(0, np.intp)
 
 
@@ -79,6 +82,8 @@ class Path:
         self._blocks: list[_Block] = []
         self._drafts: dict[float, Step] = {}  # failed their check, but make good starts
         self._working = self._due = _NO_FEATURES  # those due have refuted a step
+        self._likely = _NO_FEATURES
+        self._all_near = True  # no draft lacks a feature with a strong pull
         self._working_from = 0  # the length of the trail when the working set was chosen
 
     @property
@@ -88,7 +93,12 @@ class Path:
 
     @property
     def _batch(self) -> np.ndarray:
-        return self._upcoming[: 2 * LANES if self.problem.store.matrix.in_memory else 4 * LANES]
+        # The same wherever X lies: where two λ all but tie, another batch could pick the other.
+        return self._upcoming[: 4 * LANES]
+
+    @property
+    def _seen(self) -> list[Step]:
+        return [*self._trail, *self._drafts.values()]
 
     def _fit_null(self) -> None:
         objective = Objective(self.problem, _NO_FEATURES)
@@ -98,16 +108,25 @@ class Path:
         solution = refit(objective, start, Penalty(nothing, *objective.bounds()), self._tol)
         self._record(objective, solution, np.array([np.inf]))
 
-    def _choose_features(self) -> np.ndarray:
-        """Set the working set for the next batch, and return its columns of X."""
+    def _choose_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features that the next batch needs, and those that it may, the likeliest first."""
         kept = [step.features for step in (self._trail[-1], *self._drafts.values())]
         if self._working_from == len(self._trail):  # no progress: only grow, so that it ends
             kept.append(self._working)
-        self._working = self._screen.working_set(self._batch, np.concatenate([*kept, self._due]))
+        self._working = np.unique(np.concatenate([*kept, self._due]))
         self._working_from = len(self._trail)
-        return self._working % self.problem.store.matrix.shape[1]
+        lambdas, room = self._batch, len(self._working)
+        if self._asked is None and self._judge.scores(self._seen).argmin() < len(self._seen) - 1:
+            # Past its best the path ends soon, and further down it would meet only noise.
+            lambdas, room = lambdas[: len(self._drafts) + _STEPS_PAST_BEST], 0
+        room += _NEWCOMERS_A_STEP * len(lambdas)
+        self._likely = self._screen.likely(lambdas, self._working, room)
+        return self._working, self._likely
 
     def _fit_batch(self) -> None:
+        number = self.problem.store.number
+        is_fetched = number[self._likely % len(number)] >= 0
+        self._working = np.union1d(self._working, self._likely[is_fetched])
         objective = Objective(self.problem, self._working)
         trail, batch = list(self._trail), self._batch
         for first in range(0, len(batch), LANES):
@@ -148,9 +167,18 @@ class Path:
                     limit = step.lambda_ * (1 + self._tol)
                     self._due = self._screen.refuting(pull - limit, self._working)
                 if len(self._due):
-                    self._drafts[step.lambda_] = step
+                    self._keep_draft(step, gradient)
                 else:
                     self._accept(step, gradient)
+
+    def _keep_draft(self, step: Step, gradient: np.ndarray) -> None:
+        """Drafts that lack only weak features can show that the path is over without mending."""
+        self._drafts[step.lambda_] = step
+        self._all_near &= bool(abs(gradient).max() < _NEAR * step.lambda_)
+        if self._asked is None and self._all_near:
+            is_past_best = self._judge.scores(self._seen).argmin() < len(self._trail) - 1
+            if is_past_best and self._judge.has_seen_enough(self._seen):
+                self._upcoming = self._upcoming[:0]
 
     def _begin(self, null: Step, gradient: np.ndarray) -> None:
         top = max(float(abs(gradient).max(initial=0)), 1e-12)
@@ -188,7 +216,10 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
             progress(float(np.mean([path.fraction_done for path in paths])))
         if not (running := [path for path in running if len(path._upcoming)]):
             return
-        store.fetch(np.concatenate(parallel_map(Path._choose_features, running)))
+        needed, likely = zip(*parallel_map(Path._choose_features, running), strict=True)
+        ranks = np.concatenate([np.arange(len(features)) for features in likely])
+        in_turns, d = np.concatenate(likely)[ranks.argsort(kind="stable")], len(store.number)
+        store.fetch(np.concatenate(needed) % d, in_turns % d)
         parallel_map(Path._fit_batch, running)
 
 
@@ -197,7 +228,7 @@ def _check_all(paths: Sequence[Path]) -> None:
     matrix, n_outputs = paths[0].problem.store.matrix, paths[0].problem.response.n_outputs
     waiting = [(path, block) for path in paths for block in path._blocks]
     for path in paths:
-        path._blocks, path._drafts, path._due = [], {}, _NO_FEATURES
+        path._blocks, path._drafts, path._due, path._all_near = [], {}, _NO_FEATURES, True
     width = LANES if any(len(block.steps) > 1 for _, block in waiting) else 1
     size = max(1, matrix.lanes_per_pass // (width * n_outputs))
     for first in range(0, len(waiting), size):

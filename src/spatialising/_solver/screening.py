@@ -7,7 +7,6 @@ import numpy as np
 from spatialising._matrix import Moments
 
 _LIKELY = 0.8  # of the pull that lets a feature in
-_NEWCOMERS_A_STEP = 6
 _ROOM_TO_REFUTE = 64
 
 
@@ -27,18 +26,16 @@ class Screen:
         found = np.flatnonzero(excess > 0)
         return self._best(found, excess, working, _ROOM_TO_REFUTE + len(working))
 
-    def working_set(self, lambdas: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """The features that are `kept`, and the likeliest to join them at these `lambdas`."""
+    def likely(self, lambdas: np.ndarray, kept: np.ndarray, room: int) -> np.ndarray:
+        """Up to `room` features that may join those `kept` at `lambdas`, the likeliest first."""
         (before, old), (latest, new) = self._seen[0], self._seen[-1]
         self._seen = deque([(latest, new)], self._seen.maxlen)
         # Between changes of the active set, gradients are nearly linear in λ.
         slope = (new - old) / (latest - before) if latest < before else 0
         end = lambdas[-1]
         outlook = np.maximum(abs(new + slope * min(end - latest, 0)) / end, abs(new) / latest)
-        kept = np.unique(kept)
         outlook[kept] = 0
-        room = _NEWCOMERS_A_STEP * len(lambdas) + 2 * len(kept)
-        return np.union1d(kept, self._best(np.flatnonzero(outlook > _LIKELY), outlook, kept, room))
+        return self._best(np.flatnonzero(outlook > _LIKELY), outlook, kept, room)
 
     def _best(
         self, found: np.ndarray, merit: np.ndarray, held: np.ndarray, room: int
