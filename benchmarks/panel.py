@@ -187,7 +187,10 @@ def seconds(function, *arguments):
 
 
 def cost(folder):
-    large = {"simulated, large": partial(simulated, 100_000, 500, n_domains=10)}
+    large = {
+        "simulated, 2 domains": partial(simulated, 10_000, 500, n_domains=2),
+        "simulated, 4 domains": partial(simulated, 100_000, 500, n_domains=4),
+    }
     print(f"{'':24}{'cells':>8}{'genes':>7}{'selection':>11}{'50 genes':>10}{'ratio':>7}")
     ratios = []
     for tissue, load in (tissues(folder) | large).items():

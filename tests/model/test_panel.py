@@ -94,6 +94,8 @@ def test_copies_come_after_even_useless_genes(noise):
     X, codes = normal_groups(np.zeros((2, 6)), 100)
     X[:, :3] = (2 * codes + noise * X[:, 0])[:, None] * [1, -2, 3]
     assert set(choose(X, codes, 4).columns[1:]) == {3, 4, 5}
+    X[:, 5] = 0
+    assert set(choose(X, codes, 4, keep=[5, 0]).columns[2:]) == {3, 4}
 
 
 def test_a_rare_group_gets_its_gene_before_large_groups_get_a_second():

@@ -74,7 +74,7 @@ def panel_genes(genes: Any, name: str) -> list[str]:
 
 
 def _stored_genes(adata: AnnData, key: str, has_test: bool) -> Any:
-    entry = adata.uns.get(key)
+    entry: Any = adata.uns.get(key)
     function = in_memory(entry["params"]).get("function") if is_result(entry) else None
     result = read_result(adata, key, function if function == "ising_select" else "ising_panel")
     if "selected_genes" not in result:

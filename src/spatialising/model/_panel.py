@@ -137,7 +137,7 @@ class _Model:
 
         between = (shares * self._centred[:, place]) @ self._centred
         total = pooled + loadings[:, place] @ loadings + between
-        self.is_copy |= total**2 >= _COPY**2 * self._total * self._total[place]
+        self.is_copy |= total**2 > _COPY**2 * self._total * self._total[place]
         if pooled[place] > 1e-5:
             slopes, sd = pooled / pooled[place], np.sqrt(pooled[place])
             self.means -= np.outer(self.means[:, place], slopes)

@@ -27,7 +27,7 @@ def even_sample(codes: np.ndarray, order: np.ndarray, n_cells: int) -> np.ndarra
     """
     listed = codes[order]
     sizes = np.bincount(listed)
-    ration = max(n_cells // np.count_nonzero(sizes), _LEAST_A_GROUP)
+    ration = max(n_cells // int(np.count_nonzero(sizes)), _LEAST_A_GROUP)
     groups = np.split(order[np.argsort(listed, kind="stable")], sizes.cumsum()[:-1])
     kept = [g if len(g) <= ration else g[np.arange(ration) * len(g) // ration] for g in groups]
     return np.sort(np.concatenate(kept))
@@ -126,7 +126,7 @@ class Survey:
         error = np.sqrt(abs(noise * (within - smooth)))
         found = (means * self._steps[:, columns]).sum(axis=0) + error  # the benefit of the doubt
         slope = np.divide(found, expected, out=np.ones_like(found), where=expected > 1e-9)
-        return 1 - suspicion * np.clip((_STEP - slope) / (_STEP - _NO_STEP), 0, 0.95)
+        return 1 - suspicion * np.clip((_STEP - slope) / (_STEP - _NO_STEP), 0, 0.999)
 
 
 def _centred_sums(matrix: Matrix, weights: sparse.csc_array) -> np.ndarray:
