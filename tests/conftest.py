@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from tools import SELECT, TOOLS, snapshot, tissue
 
 import spatialising as sp
@@ -16,6 +16,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=20,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a failure takes minutes of fits
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
@@ -57,6 +58,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*options): only for functions with these options")
+    # anndata 0.12 says this at every write_zarr.
+    config.addinivalue_line("filterwarnings", "ignore:Writing zarr v2 data:UserWarning")
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def test_the_chosen_values_are_read_and_inherited(tool, adata, clean, where):
         values = np.column_stack([np.full(300, np.nan), adata.X.toarray()])
         var = pd.DataFrame(index=["broken", *adata.var_names])
         adata = AnnData(values, adata.obs, var, obsm=dict(adata.obsm))
-        options = {"mask_var": adata.var_names != "broken"}
+        options = {"mask_var": adata.var_names != "broken"} if tool.takes("mask_var") else {}
     tool.assert_same(tool(adata, **options), clean)
 
 
@@ -102,18 +102,23 @@ def test_the_extra_genes_of_raw_are_reported_in_uns(adata):
 
 
 @pytest.mark.filterwarnings("ignore:zero-centering a sparse")
-def test_scaling_changes_only_the_units(adata):
-    expected, sd = SELECT(adata), pd.Series(adata.X.toarray().std(axis=0, ddof=1), adata.var_names)
+def test_scaling_changes_only_the_units(tool, adata, clean):
+    sd = pd.Series(adata.X.toarray().std(axis=0, ddof=1), adata.var_names)
     sc.pp.scale(adata)
-    found = {key: v / sd[key[1]] if key[1:] else v for key, v in SELECT(adata).items()}
-    assert found == pytest.approx(expected, abs=5e-3)
+    found = tool(adata)
+    if tool is SELECT:
+        found = {key: v / sd[key[1]] if key[1:] else v for key, v in found.items()}
+    if tool.name == "recluster":  # it clusters the values as they are, so their units count
+        assert found["ari",] > 0.4
+    else:
+        tool.assert_same(found, clean)
 
 
-def test_raw_counts_fit_with_a_hint(adata, scanpy_log):
-    sp.tl.ising_select(adata, "domain")
+def test_raw_counts_fit_with_a_hint(tool, adata, scanpy_log):
+    tool(adata)
     assert "raw counts" not in scanpy_log()
     adata.X = adata.X.expm1().rint()
-    assert ("domain_0", "marker_0") in SELECT(adata)
+    assert tool(adata)
     assert "raw counts" in scanpy_log()
 
 
@@ -132,8 +137,11 @@ def test_more_genes_than_cells(tool):
     assert np.isfinite(list(outcome.values())).all()
 
 
-def test_one_gene(adata):
-    assert ("domain_0", "marker_0") in SELECT(adata[:, :1].copy())
+def test_one_gene(tool, adata):
+    sizes = {"ising_panel": {"n_genes": 1}, "score_panel": {"panels": ["marker_0"]}}
+    outcome = tool(adata[:, :1].copy(), **sizes.get(tool.name, {}))
+    assert ("domain_0", "marker_0") in outcome if tool is SELECT else outcome
+    assert np.isfinite(list(outcome.values())).all()
 
 
 def test_no_gene_varies(adata):
@@ -147,9 +155,9 @@ def test_no_gene_varies(adata):
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
 def test_values_that_are_not_finite_are_refused_by_gene(refuses, adata, bad, storage):
     values = adata.X.toarray()
-    values[17, [1, 4]] = bad
+    values[17, [1, 3]] = bad
     adata.X = storage(values)
-    refuses(adata, "2 of its genes: 'marker_1', 'marker_4'.*mask_var")
+    refuses(adata, "2 of its genes: 'marker_1', 'marker_3'.*mask_var")
 
 
 def test_nan_in_cells_that_are_not_fitted_is_harmless(adata):
@@ -167,12 +175,16 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
     adata.layers["masked"] = np.ma.masked_equal(adata.X.toarray(), 0)
     refuses(adata, "masked values", layer="masked")
     refuses(adata[:, []].copy(), "no genes|holds nothing")
-    refuses(adata, "False throughout", mask_var=np.zeros(16, bool))
-    refuses(adata, "isin", mask_var=["marker_0"])
     adata.raw = adata.copy()
     refuses(adata, "either layer or use_raw", use_raw=True, layer="logged")
     adata.X = None
     refuses(adata, "X is empty.*'logged'")
+
+
+@pytest.mark.needs("mask_var")
+def test_a_bad_mask_of_genes_is_refused(refuses, adata):
+    refuses(adata, "False throughout", mask_var=np.zeros(16, bool))
+    refuses(adata, "isin", mask_var=["marker_0"])
 
 
 @pytest.mark.filterwarnings("ignore:Variable names are not unique")
@@ -185,6 +197,8 @@ def test_duplicate_gene_names_are_refused(refuses, adata):
 def test_a_gene_without_a_name_is_refused(refuses, adata):
     adata.var.index = pd.Index([*adata.var_names[:-1], np.nan])
     refuses(adata, "no name")
+    adata.var.index = pd.RangeIndex(16)
+    refuses(adata, "must be text|not in the genes")
 
 
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix, sparse.csc_matrix])

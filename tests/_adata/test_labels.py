@@ -19,6 +19,7 @@ FORMS = {
     "object": (lambda c: c.astype(object), GROUPS),
     "string": (lambda c: c.astype("string"), GROUPS),
     "bytes": (lambda c: c.astype(object).map(str.encode), GROUPS),
+    "intervals": (lambda c: pd.cut(c.cat.codes, [-1, 0, 1, 2]), ["(-1, 0]", "(0, 1]", "(1, 2]"]),
     "int8": (lambda c: c.cat.codes, DIGITS),
     "float": (lambda c: c.cat.codes.astype("float32"), DIGITS),
     "Int64": (lambda c: c.cat.codes.astype("Int64"), DIGITS),
@@ -93,6 +94,12 @@ def test_text_that_may_mean_missing_stays_a_label_with_a_warning(adata, scanpy_l
     assert "holds the text 'nan'" in scanpy_log()
 
 
+def test_labels_that_differ_by_a_slip_stay_apart_with_a_warning(adata, scanpy_log):
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories(["WM", "wm ", "L1"])
+    assert {("WM",), ("wm ",)} <= set(SELECT(adata))
+    assert "holds 'WM', 'wm ', which differ only" in scanpy_log()
+
+
 def test_groups_of_text_come_in_natural_order(adata):
     adata.obs["domain"] = np.array(["c10", "c9", "c1"])[adata.obs["domain"].cat.codes]
     sp.tl.ising_select(adata, "domain")
@@ -131,15 +138,20 @@ def test_a_mistyped_key_lists_near_matches(refuses, adata):
     refuses(adata, "name of a column", adata.obs["domain"])
 
 
-@pytest.mark.needs("groups", "reference")
+@pytest.mark.needs("groups")
 def test_bad_groups_are_refused(refuses, adata):
     refuses(adata, "Did you mean.*'domain_1'", groups=["domain1"])
-    refuses(adata, "Did you mean.*'domain_1'", reference="domain1")
     refuses(adata, "at least one group", groups=[])
+    adata.obs["domain"] = ["tiny"] * 2 + list(adata.obs["domain"][2:])
+    refuses(adata, "Too few cells in 'tiny'", groups="tiny")
+
+
+@pytest.mark.needs("reference")
+def test_a_bad_reference_is_refused(refuses, adata):
+    refuses(adata, "Did you mean.*'domain_1'", reference="domain1")
     refuses(adata, "other than the reference", groups="domain_0", reference="domain_0")
     refuses(adata, "Expected one group", reference=["domain_0", "domain_1"])
     adata.obs["domain"] = ["tiny"] * 2 + list(adata.obs["domain"][2:])
-    refuses(adata, "Too few cells in 'tiny'", groups="tiny")
     refuses(adata, "Too few cells in 'tiny'", reference="tiny")
 
 
@@ -180,15 +192,26 @@ def test_bad_masks_are_refused(refuses, adata, mask, match):
     refuses(adata, match, mask_obs=mask)
 
 
-@pytest.mark.parametrize("multiclass", ["ovr", "potts"])
-@pytest.mark.parametrize("by", ["gene", "neighbours"])
-def test_perfect_separation_gives_finite_estimates_and_a_note(adata, by, multiclass):
+@pytest.fixture(params=["by a gene", "by the neighbours"])
+def separated(adata, request):
     codes = adata.obs["domain"].cat.codes.to_numpy()
-    if by == "gene":
+    if request.param == "by a gene":
         adata.X = np.column_stack([np.eye(3)[codes] * 2.5, adata.X.toarray()[:, 3:]])
     else:
         adata.obsm["spatial"][:, 0] += 1e4 * codes
-    sp.tl.ising_select(adata, "domain", multiclass=multiclass)
+    return adata
+
+
+def test_perfect_separation_gives_finite_results(tool, separated):
+    options = {"test": np.arange(300) % 3 == 0} if tool.name == "score_panel" else {}
+    outcome = tool(separated, **options)
+    assert outcome
+    assert np.isfinite(list(outcome.values())).all()
+
+
+@pytest.mark.parametrize("multiclass", ["ovr", "potts"])
+def test_perfect_separation_gives_finite_estimates_and_a_note(separated, multiclass):
+    adata = sp.tl.ising_select(separated, "domain", multiclass=multiclass, copy=True)
     result = adata.uns["ising"]
     assert np.isfinite(result["groups"][["beta", "beta_se", "lambda"]]).all(axis=None)
     assert np.isfinite(result["coefficients"][["coef", "se"]]).all(axis=None)

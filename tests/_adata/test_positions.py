@@ -29,6 +29,7 @@ FORMS = {
     "nullable": lambda xy, index: pd.DataFrame(xy, index).astype("Float64"),
     "uint16": lambda xy, index: (xy * 30).round().astype(np.uint16),
     "float32 in other units": lambda xy, index: (xy * 0.37 + 1000).astype(np.float32),
+    "constant z": lambda xy, index: np.column_stack([xy, np.full(len(xy), 7)]),
     "metres": lambda xy, index: xy * 1e-6,
     "sparse": lambda xy, index: sparse.csr_matrix(xy),
 }
@@ -40,6 +41,12 @@ def test_any_form_of_coordinates_gives_the_same_and_is_not_changed(tool, adata, 
     before = snapshot(adata.obsm)
     tool.assert_same(tool(adata), clean)
     assert snapshot(adata.obsm) == before
+
+
+def test_a_third_dimension_keeps_sections_apart(tool):
+    adata = tissue(n_obs=200, n_slides=2, layout="scattered")
+    adata.obsm["spatial"] = np.column_stack([adata.obsm["spatial"], np.repeat([0, 500], 200)])
+    assert np.isfinite(list(tool(adata).values())).all()  # without z, the slides are refused
 
 
 def test_a_third_dimension_is_used():
@@ -68,6 +75,8 @@ def test_what_is_not_coordinates_is_refused(refuses, adata):
     adata.obsm["X_pca"], adata.obsm["words"] = np.zeros((300, 50)), np.full((300, 2), "1,5")
     refuses(adata, "one to three columns", spatial_key="X_pca")
     refuses(adata, "only numbers.*1,5", spatial_key="words")
+    adata.obsm["table"] = pd.DataFrame(1, adata.obs_names, ["cell_ID", "centroid_x", "centroid_y"])
+    refuses(adata, "'cell_ID', which is no coordinate", spatial_key="table")
     refuses(adata, "spatial_key must name", spatial_key=["x", "y"])
     adata.obsm["X_spatial"] = adata.obsm.pop("spatial")
     refuses(adata, "Did you mean 'X_spatial'.*spatial_key")

@@ -34,7 +34,10 @@ def assert_equal(found, expected):
 
 def draw_everything(adata):
     plt.switch_backend("agg")
-    for plot in (sp.pl.path, sp.pl.criterion, sp.pl.coefficients, sp.pl.spatial, sp.pl.stability):
+    follow_ups = {"ising_leiden": sp.pl.recluster, "panel_score": sp.pl.panel}
+    plots = [sp.pl.path, sp.pl.criterion, sp.pl.coefficients, sp.pl.spatial, sp.pl.stability]
+    plots += [plot for key, plot in follow_ups.items() if key in adata.uns]
+    for plot in plots + [sp.pl.denoise] * ("denoise" in adata.uns["ising"]):
         assert plot(adata, show=False) is not None
         plt.close("all")
 

@@ -37,6 +37,11 @@ def test_slides_of_k_cells_or_fewer_are_joined_throughout(stacked):
     assert crossing(stacked) == 0
 
 
+def test_a_slide_of_one_cell_works(tool, stacked):
+    stacked.obs["slide"] = ["one", *stacked.obs["slide"][1:]]
+    assert np.isfinite(list(tool(stacked, library_key="slide").values())).all()
+
+
 @pytest.mark.parametrize("source", ["uns", "region_key"])
 def test_slides_that_the_object_declares_are_used(tool, stacked, source):
     expected = tool(stacked.copy(), library_key="slide")

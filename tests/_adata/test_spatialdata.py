@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tools import SELECT, snapshot, tissue
+from tools import SELECT, TOOLS, snapshot, tissue
 
 import spatialising as sp
 
@@ -113,9 +113,13 @@ def test_results_survive_writing_and_reading(tmp_path, options):
         sdata["table"].obs["domain"].cat.rename_categories(["L2/3", "CD4+ T", "五"])
     )
     sp.tl.ising_select(sdata, "domain", **options)
-    sp.tl.ising_stability(sdata, n_resamples=2)
+    tools = [tool for tool in TOOLS[1:] if not (options and tool.name == "recluster")]
+    for tool in tools:
+        tool.function(sdata, *([] if tool.is_follow_up else ["domain"]), **tool.arguments)
     sdata.write(tmp_path / "s.zarr")
     back = spatialdata.read_zarr(tmp_path / "s.zarr")
+    for tool in tools:
+        assert tool.outcome(back["table"]) == tool.outcome(sdata["table"])
     pd.testing.assert_frame_equal(
         *(sp.get.ising_genes(data, selected_only=False) for data in (back, sdata))
     )

@@ -158,7 +158,7 @@ def test_what_concatenation_leaves_of_two_results_is_stale_and_can_be_replaced(f
         [fitted, other], uns_merge=merge, merge="first", label="slide", index_unique="-"
     )
     for read in (sp.get.markers, sp.get.ising_genes, sp.pl.path, sp.tl.ising_stability):
-        with pytest.raises(StaleResultError, match="stale.*concatenating"):
+        with pytest.raises(StaleResultError, match=r"stale.*concatenating"):
             read(both)
     both.uns["ising"].pop("follow_ups", None)
     sp.tl.ising_select(both, "domain", library_key="slide")

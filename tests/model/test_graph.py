@@ -123,6 +123,7 @@ def test_scaling_gives_rows_a_mean_of_one_and_keeps_the_ratios():
         (np.zeros(5), {}, "a row a cell"),
         (np.zeros((5, 4)), {}, "1 to 3 columns"),
         ([[0, np.nan], [0, 1]], {}, "finite"),
+        (np.zeros((1002, 2)), {"k": 5000}, "limit is 1000"),
         (np.eye(3), {"slides": [0, 1]}, "each of the 3 cells"),
     ],
 )

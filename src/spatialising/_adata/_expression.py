@@ -51,6 +51,8 @@ def read_expression(
     for index in (names, axis_names(adata.var)):
         if index.hasnans:
             raise ValueError("Some genes have no name (NaN). Name them, or drop them.")
+        if index.dtype.kind in "iuf":
+            raise TypeError("Gene names must be text, not numbers. Convert them with .astype(str).")
         if not index.is_unique:
             raise ValueError(
                 f"Gene names are not unique ({listing(index[index.duplicated()].unique())}). "

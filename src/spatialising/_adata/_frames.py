@@ -82,7 +82,10 @@ def read_mask(frame: Any, mask: Any, axis: str) -> np.ndarray:
         if pd.isna(values).any():
             raise ValueError(f"mask_{axis} has missing values. Fill them with True or False.")
         if pd.api.types.infer_dtype(values) != "boolean":
-            raise TypeError(f"mask_{axis} must be boolean, not {values.dtype}.")
+            raise TypeError(
+                f"mask_{axis} must be boolean, but it holds values such as {values.item(0)!r}. "
+                "Compare them with the value to keep, as in `column == 1`."
+            )
     if not values.any():
         raise ValueError(f"mask_{axis} is False throughout, which leaves nothing to fit.")
     return values.astype(bool)

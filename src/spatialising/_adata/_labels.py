@@ -14,6 +14,7 @@ from ._settings import log
 MAX_GROUPS = 500
 # Among thousands of genes, some tell any smaller set of cells from the rest by chance.
 MIN_GROUP_SIZE = 5
+_MAY_MEAN_MISSING = ("", "nan", "none", "<na>", "na", "n/a", "#n/a", "null")
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,7 @@ def read_labels(
 
     kept = [name for name in large if baseline in (None, name) or name in reported]
     codes = pd.Index(kept).get_indexer(names).astype(np.int32)[codes]
-    if suspects := [name for name in kept if name.strip().lower() in ("", "nan", "none", "<na>")]:
-        log(
-            "warning",
-            f"{where} holds the text {listing(suspects)}, which is fitted as a group. "
-            "If it means unlabelled, make it a missing value or leave it out with mask_obs.",
-        )
+    _warn_of_odd_names(list(sizes), kept, where)
     return Labels(rows[codes >= 0], codes[codes >= 0], kept, baseline, reported)
 
 
@@ -137,6 +133,23 @@ def _refuse_continuous(column: pd.Series, where: str) -> None:
                 f"{where} holds continuous values, not labels. Bin it with pandas.cut, "
                 "or use .astype('category') if each value is a group."
             )
+
+
+def _warn_of_odd_names(names: list[str], kept: list[str], where: str) -> None:
+    """Such names may be meant, so they are kept; more often a spreadsheet left them."""
+    if blanks := [name for name in kept if name.strip().lower() in _MAY_MEAN_MISSING]:
+        log(
+            "warning",
+            f"{where} holds the text {listing(blanks)}, which is fitted as a group. "
+            "If it means unlabelled, make it a missing value or leave it out with mask_obs.",
+        )
+    bare = pd.Index(names).str.strip().str.casefold()
+    if twins := list(pd.Index(names)[bare.duplicated(keep=False)]):
+        log(
+            "warning",
+            f"{where} holds {listing(twins)}, which differ only in case or in outer spaces. "
+            "They count as separate groups; merge them if that is a slip.",
+        )
 
 
 def _check_sizes(sizes: dict[str, int], where: str) -> None:

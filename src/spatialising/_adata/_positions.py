@@ -1,5 +1,6 @@
 """The coordinates of cells."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import sparse
 from ._frames import check_name, in_memory, not_found
 from ._spatialdata import annotation, element_centroids
 from ._target import Target
+
+_IDENTIFIER = re.compile(r"(^|[\W_])(id|index|barcode|unnamed|in_tissue)($|[\W_])", re.IGNORECASE)
 
 
 def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
@@ -35,6 +38,10 @@ def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial
             f"{count} of the cells to fit have missing (NaN) or infinite coordinates in {where}. "
             "Leave them out with mask_obs."
         )
+    if positions.shape[1] == 3:  # a flat section is often saved with a constant z
+        varies = [np.ptp(axis) > 0 for axis in positions.T]
+        if not all(varies):
+            return np.delete(positions, np.flatnonzero(np.logical_not(varies))[-1], axis=1)
     return positions
 
 
@@ -44,6 +51,9 @@ def _as_numbers(stored: Any, rows: np.ndarray, where: str) -> np.ndarray:
             f"{where} has shape {stored.shape}, but coordinates take one to three columns. "
             "Keep only those, or name them with spatial_key."
         )
+    for name in getattr(stored, "columns", ()):
+        if _IDENTIFIER.search(str(name)):
+            raise ValueError(f"{where} has a column {name!r}, which is no coordinate. Drop it.")
     values = stored.toarray() if sparse.issparse(stored) else stored
     values = (
         np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)

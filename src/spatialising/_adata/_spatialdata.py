@@ -69,4 +69,4 @@ def element_centroids(sdata: Any, adata: AnnData, rows: np.ndarray) -> np.ndarra
         axes = [axis for axis in "xyz" if axis in centres]
         found = centres[axes].reindex(instances[codes == code])
         positions[codes == code, : len(axes)] = found.to_numpy(dtype=float)
-    return positions if positions[:, 2].any() else positions[:, :2]
+    return positions

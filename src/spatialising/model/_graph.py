@@ -10,6 +10,9 @@ from scipy import sparse
 from .._threads import parallel_map, threads
 from ._nearest import nearest_ranks
 
+# Memory grows with k and the search with its square; more is a slip, such as a radius.
+_MAX_K = 1000
+
 
 def knn_graph(
     positions: ArrayLike,
@@ -61,6 +64,8 @@ def knn_graph(
         raise ValueError("positions must be finite.")
     check_k(k)
     n, k = len(points), min(int(k), len(points) - 1)
+    if k > _MAX_K:
+        raise ValueError(f"k is a number of neighbours, and the limit is {_MAX_K}. Try 1 to 15.")
     index = np.int32 if 2 * n * (k + 1) < 2**31 else np.int64
     # Each cell starts as its own neighbour, which is all that stays unfilled on a tiny slide.
     nearest = np.repeat(np.arange(n, dtype=index), k).reshape(n, k)

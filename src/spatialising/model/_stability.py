@@ -1,26 +1,32 @@
 """Stability selection (Meinshausen and Bühlmann 2010) on halves of a tissue.
 
-A half is a set of row weights to the solver, so all halves share X's moments, the fetched columns
-and each pass. The cells left out still lend their labels to their neighbours.
+All halves share X's moments, the fetched columns and each pass, and start from the fit to all
+cells. The cells left out still lend their labels to their neighbours.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from .._lanes import LANES
 from .._matrix import ColumnStore, Matrix
 from .._solver import path as solver
 from .._solver.objective import Problem
 from .._threads import parallel_map
 from ._criteria import Criterion
 from ._problems import beta_bounds, gene_weights, ising_problems, potts_problem
+from ._resamples import Resamples, solve
 from ._select import Settings
 
 # A half has a say on a group only if it holds this share of the group, and of the other cells.
 _LEAST_SHARE = 0.2
+# Of the λ at which the first gene enters. Raised further, λ would shut out even the best gene of a
+# group that has few.
+_CEILING = 0.7
 _BYTES_A_BATCH = 2**28
 
 
@@ -57,28 +63,42 @@ def tally_selections(
 ) -> dict[int, Tally]:
     """Select on every half, for the groups whose codes are the keys of `lambdas`.
 
-    `lambdas` are the penalties chosen on all cells. Each half scales them by 1/√(its share of the
-    cells), as the noise in a gene's pull scales. `joint` fits the Potts model.
+    `lambdas` are the penalties chosen on all cells. `joint` fits the Potts model.
     """
     (n, d), weights = matrix.shape, gene_weights(matrix)
     tallies = {code: Tally(np.zeros(d, dtype=int)) for code in lambdas}
-    # A split keeps a graph and a neighbour sum a group, and each path a few gradients.
-    size = max(1, _BYTES_A_BATCH // (48 * n + len(lambdas) * (8 * n + 160 * d)))
+    # Each half keeps a mask, its part of a graph and of each group's neighbour sums, and gradients.
+    affordable = _BYTES_A_BATCH // (LANES * (25 * n + len(lambdas) * (3 * n + 8 * d)))
+    # Small batches show progress; large ones save passes, which are dear when X is on disk.
+    wanted = min(affordable, 2) if matrix.in_memory else affordable
+    size = LANES // 2 * max(1, wanted)
     for first in range(0, len(splits), size):
         batch, store = splits[first : first + size], ColumnStore(matrix)
-        jobs = []
-        for split, graph in zip(batch, parallel_map(lambda s: s.graph(), batch), strict=True):
-            posed = _pose(store, codes, list(lambdas), graph, settings, covariates, joint)
-            for problem, half, outputs in _on_halves(posed, split.halves, codes):
-                lambda_ = np.array([lambdas[next(iter(outputs))] / np.sqrt(half.mean())])
-                judge = Criterion("bic", int(half.sum()), d)
-                jobs.append((solver.Path(problem, weights, lambda_, judge, settings.tol), outputs))
-        if jobs:
-            solver.follow([path for path, _ in jobs])
-        for path, outputs in jobs:
-            _count(path.steps[0], outputs, tallies)
+        posed = [
+            _pose(store, codes, list(lambdas), graph, settings, covariates, joint)
+            for graph in parallel_map(lambda split: split.graph(), batch)
+        ]
+        if first == 0:
+            wholes = [_Whole(p, lambdas[min(out)], weights, settings.tol) for p, out in posed[0]]
+            solver.follow([whole.path for whole in wholes])
+        halves = [_Half(mask, at, codes) for at, s in enumerate(batch) for mask in s.halves]
+        jobs = list(_jobs(wholes, posed, halves, weights, settings.tol))
+        solve([job for job, _, _ in jobs])
+        for job, some, outputs in jobs:
+            _count(job, some, outputs, tallies)
         progress((first + len(batch)) / len(splits))
     return tallies
+
+
+class _Half:
+    """A resample, with the place of its split in the batch."""
+
+    def __init__(self, mask: np.ndarray, split: int, codes: np.ndarray) -> None:
+        sizes = np.bincount(codes)
+        inside = np.bincount(codes[mask], minlength=len(sizes))
+        self.mask, self.split, self.share = mask, split, inside.sum() / len(codes)
+        self.has_say = inside >= _LEAST_SHARE * sizes  # for each group
+        self.has_say &= inside.sum() - inside >= _LEAST_SHARE * (len(codes) - sizes)
 
 
 # A problem, and which of its outputs belongs to each group's code.
@@ -101,27 +121,49 @@ def _pose(
     return [(problem, {code: 0}) for problem, code in zip(problems, tested, strict=True)]
 
 
-def _on_halves(
-    posed: list[_Posed], halves: list[np.ndarray], codes: np.ndarray
-) -> Iterator[tuple[Problem, np.ndarray, dict[int, int]]]:
-    sizes = np.bincount(codes)
-    for half in filter(np.any, halves):
-        inside = np.bincount(codes[half], minlength=len(sizes))
-        has_say = inside >= _LEAST_SHARE * sizes
-        has_say &= inside.sum() - inside >= _LEAST_SHARE * (len(codes) - sizes)
-        row_weights = (half / half.mean()).astype(np.float32)
-        for problem, outputs in posed:
-            if outputs := {code: output for code, output in outputs.items() if has_say[code]}:
-                response = replace(problem.response, weights=row_weights)
-                yield replace(problem, response=response), half, outputs
+class _Whole(Criterion):
+    """A problem on all cells at its chosen λ. As the judge, it sees the λ of the first gene."""
+
+    def __init__(self, problem: Problem, lambda_: float, weights: np.ndarray, tol: float) -> None:
+        super().__init__("bic", *problem.store.matrix.shape)
+        self.path = solver.Path(problem, weights, np.array([lambda_]), self, tol)
+
+    def penalties(self, shares: np.ndarray) -> np.ndarray:
+        """The chosen λ, raised as the noise in a gene's pull rises in these shares of the cells."""
+        chosen = self.path.best.lambda_
+        return np.minimum(chosen / np.sqrt(shares), max(chosen, _CEILING * self._null.lambda_))
 
 
-def _count(step: solver.Step, outputs: dict[int, int], tallies: dict[int, Tally]) -> None:
-    for code, output in outputs.items():
-        tally = tallies[code]
-        if step.converged:
-            owners, genes = np.divmod(step.objective.features[step.active], len(tally.counts))
-            tally.counts[genes[owners == output]] += 1
-            tally.n_resamples += 1
-        else:
-            tally.n_unconverged += 1
+def _jobs(
+    wholes: list[_Whole],
+    posed: list[list[_Posed]],
+    halves: list[_Half],
+    weights: np.ndarray,
+    tol: float,
+) -> Iterator[tuple[Resamples, list[_Half], dict[int, int]]]:
+    """Deal the halves that have a say on each problem into lanes. Spare lanes repeat the last."""
+    masks = cache(lambda *lanes: np.column_stack([half.mask for half in lanes]))  # often shared
+    for index, (whole, (_, outputs)) in enumerate(zip(wholes, posed[0], strict=True)):
+        heard = [half for half in halves if half.has_say[list(outputs)].any()]
+        for start in range(0, len(heard), LANES):
+            some = heard[start : start + LANES]
+            lanes = some + some[-1:] * (LANES - len(some))
+            problems = [posed[half.split][index][0] for half in lanes]
+            shares = np.array([half.share for half in lanes])
+            penalties = whole.penalties(shares)
+            job = Resamples(whole.path, problems, masks(*lanes), shares, penalties, weights, tol)
+            yield job, some, outputs
+
+
+def _count(
+    job: Resamples, halves: list[_Half], outputs: dict[int, int], tallies: dict[int, Tally]
+) -> None:
+    for lane, half in enumerate(halves):
+        for code in [code for code in outputs if half.has_say[code]]:
+            tally = tallies[code]
+            if job.converged[lane]:
+                owners, genes = np.divmod(job.selected(lane), len(tally.counts))
+                tally.counts[genes[owners == outputs[code]]] += 1
+                tally.n_resamples += 1
+            else:
+                tally.n_unconverged += 1
