@@ -1,4 +1,4 @@
-"""Time re-clustering and tissue maps beside scanpy, after a warm-up call of each.
+"""Time re-clustering and tissue maps beside scanpy: the best of a few runs of each.
 
     python benchmarks/workflow.py DATA_FOLDER
 
@@ -8,32 +8,19 @@ The folder holds visium_breast_cancer_72genes.h5ad. Exits with 1 if a target is 
 import argparse
 import io
 import sys
-import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import scanpy as sc
+from measure import seconds
 
 import spatialising as sp
 
 
-def seconds(call, repeats=5):
-    """The median wall-clock and CPU time."""
-    call()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter(), time.process_time()
-        call()
-        times.append(np.subtract((time.perf_counter(), time.process_time()), start))
-    return np.median(times, axis=0)
-
-
 def compare(name, ours, scanpys, limit):
-    print(f"{name} (at most {limit}× scanpy's time)")
-    for clock, a, b in zip(("wall clock", "CPU"), ours, scanpys, strict=True):
-        print(f"  {clock:<11}{a:6.2f} s, scanpy {b:6.2f} s: {a / b:.2f}×", flush=True)
-    return ours[0] <= limit * scanpys[0]
+    print(f"{name}: {ours:.2f} s, scanpy {scanpys:.2f} s: {ours / scanpys:.2f}× (at most {limit}×)")
+    return ours <= limit * scanpys
 
 
 def leiden(adata, resolution=1.0):
@@ -57,8 +44,8 @@ def breast_cancer(folder):
     sp.tl.ising_select(adata, "cluster")
     genes = adata[:, adata.var["ising_selected"]].copy()
     genes.X = genes.X.toarray()
-    scanpys = seconds(lambda: (sc.pp.neighbors(genes, use_rep="X"), leiden(genes)))
-    ours = seconds(lambda: sp.tl.recluster(adata))
+    scanpys = seconds(lambda: (sc.pp.neighbors(genes, use_rep="X"), leiden(genes)), 7)
+    ours = seconds(lambda: sp.tl.recluster(adata), 7)
     ari = [sp.tl.recluster(adata, rng=i, copy=True).uns["ising_leiden"]["ari"] for i in range(20)]
     print(
         f"Breast cancer, {genes.n_vars} genes: ARI {ari[0]:.3f}; lowest of 20 seeds {min(ari):.3f}"
@@ -80,13 +67,12 @@ def large_tissue():
     for n_cells in (50_000, 500_000):
         adata = sp.sim.tissue(n_cells, 100, n_domains=8, n_decoys=0, layout="scattered")
         sp.tl.ising_select(adata, "domain")
-        wall, cpu = seconds(lambda adata=adata: sp.tl.recluster(adata), 1)
+        taken = seconds(lambda adata=adata: sp.tl.recluster(adata), 2)
         ari, genes = adata.uns["ising_leiden"]["ari"], adata.uns["ising"]["selected_genes"]
-        print(f"recluster, {n_cells:,} cells, {len(genes)} genes: ARI {ari:.2f}")
-        print(f"  wall clock {wall:6.2f} s, CPU {cpu:.2f} s", flush=True)
+        print(f"recluster, {n_cells:,} cells, {len(genes)} genes: {taken:.1f} s, ARI {ari:.2f}")
     for name, color in {"labels": "domain", "a gene": genes[0]}.items():
         ours, scanpys = (
-            seconds(rendered(plot), 1)
+            seconds(rendered(plot), 2)
             for plot in (
                 lambda color=color: sp.pl.spatial(adata, color, show=False),
                 lambda color=color: sc.pl.embedding(adata, "spatial", color=color, show=False),
