@@ -37,7 +37,10 @@ def test_the_curve_is_called_bic_only_if_it_is(bound, is_plain, fitted):
     lambdas, curve = ax.lines[1].get_data()
     y = np.where(fitted.obs["domain"] == "domain_0", 1, -1)
     graph = fitted.obsp["ising_connectivities"]
-    bic = sp.model.fit_path(fitted.X, y, graph, lambdas=np.array(lambdas), max_beta=bound).bic
+    loss = sp.model.fit_path(fitted.X, y, graph, lambdas=np.array(lambdas), max_beta=bound).loss
+    # Two solutions within the tolerance can differ by a gene that is just entering.
+    n_selected = of_group(fitted, "path", "domain_0")["n_selected"]
+    bic = 2 * fitted.n_obs * loss + n_selected * np.log(fitted.n_obs)
     assert np.allclose(curve, bic, atol=0.5) == is_plain
     assert ax.get_ylabel() == ("BIC" if is_plain else "BIC, adjusted for\nthe bound on β")
 
