@@ -1,9 +1,10 @@
 """Time what `ising_select` does around the fit: reading and checking, the graph, and writing.
 
-    python benchmarks/reading.py
+    python benchmarks/reading.py [--cpu]
 
 Each step is timed inside the public call, on 200,000 cells × 400 genes in eight groups. Exits with
 1 if reading and checking take a tenth of the call, or allocate half the size of X.
+--cpu counts processor time instead of wall time.
 """
 
 import sys
@@ -22,6 +23,7 @@ import spatialising as sp
 from spatialising._adata import Cells
 from spatialising.tl import _ising_select
 
+clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
 READERS = ["read_cells", "read_covariates", "read_expression"]
 STEPS = {
     "reading": [(_ising_select, name) for name in READERS],
@@ -31,8 +33,8 @@ STEPS = {
 
 
 def duration(function, *arguments, **options):
-    start = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - start
+    start = clock()
+    return function(*arguments, **options), clock() - start
 
 
 def peak_bytes(function, *arguments, **options):
@@ -83,7 +85,7 @@ def main():
     is_met = memory < size / 2
     header("Input", "Whole call (s)", *(step.capitalize() for step in STEPS))
     for name, (data, options) in cases.items():
-        times = pd.DataFrame([by_step(duration, data, **options) for _ in range(3)]).median()
+        times = by_step(duration, data, **options)
         shares = (f"{1000 * times[s]:.0f} ms ({times[s] / times['call']:.1%})" for s in STEPS)
         row(name, times["call"], *shares)
         is_met &= times["reading"] < times["call"] / 10

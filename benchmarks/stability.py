@@ -6,11 +6,11 @@ Each row of the first table pools five simulated sections. Fails if 50 resamples
 """
 
 import sys
-from functools import partial
+import time
 
 import pandas as pd
 import scanpy as sc
-from measure import header, row, seconds
+from measure import header, row
 from shapes import SHAPES, section
 from sklearn.metrics import roc_auc_score
 
@@ -44,13 +44,19 @@ def separation():
         row(name, *(cell for f in kinds for cell in (len(f), f.median(), (f >= 0.9).sum())), auc)
 
 
+def cpu_seconds(function, *arguments):
+    start = time.process_time()
+    function(*arguments)
+    return time.process_time() - start
+
+
 def cost():
-    header("Shape", "Cells × genes", "One fit (s)", "50 resamples (s)", "Fits")
+    genes_of(0, {}, {})  # compiles
+    header("Shape", "Cells × genes", "One fit (CPU s)", "50 resamples (CPU s)", "Fits")
     for name, shape in {"Small": (2000, 500, 0.2), **SHAPES}.items():
         adata = section(*shape)
-        fit = seconds(partial(sp.tl.ising_select, adata, "group"), 2)
-        sp.tl.ising_stability(adata, n_resamples=2)  # compiles
-        resamples = seconds(partial(sp.tl.ising_stability, adata), 1)
+        fit = cpu_seconds(sp.tl.ising_select, adata, "group")
+        resamples = cpu_seconds(sp.tl.ising_stability, adata)
         row(name, "{:,} × {:,}".format(*adata.shape), fit, resamples, resamples / fit)
         if resamples > 20 * fit:
             sys.exit("50 resamples cost more than 20 fits.")

@@ -69,9 +69,8 @@ def tally_selections(
     tallies = {code: Tally(np.zeros(d, dtype=int)) for code in lambdas}
     # Each half keeps a mask, its part of a graph and of each group's neighbour sums, and gradients.
     affordable = _BYTES_A_BATCH // (LANES * (25 * n + len(lambdas) * (3 * n + 8 * d)))
-    # Small batches show progress; large ones save passes, which are dear when X is on disk.
-    wanted = min(affordable, 2) if matrix.in_memory else affordable
-    size = LANES // 2 * max(1, wanted)
+    # Splits that fill the lanes once or twice: larger batches would hide the progress.
+    size = LANES // 2 * (2 if affordable > 1 else 1)
     for first in range(0, len(splits), size):
         batch, store = splits[first : first + size], ColumnStore(matrix)
         posed = [
