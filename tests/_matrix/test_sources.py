@@ -10,7 +10,7 @@ import zarr
 from scipy import sparse
 from storage import FILES, LAYOUTS, STORAGES, chunked, read_lazy, stored, write
 
-from spatialising._matrix import Matrix
+from spatialising._matrix import ColumnStore, Matrix
 from spatialising._threads import threads
 
 
@@ -31,6 +31,7 @@ def assert_acts_as(matrix, expected):
     np.testing.assert_allclose(product, right.T.astype(float) @ expected, atol=2e-3, rtol=1e-4)
     np.testing.assert_allclose(matrix.moments.mean, expected.mean(0, float), atol=1e-9)
     np.testing.assert_allclose(matrix.moments.sd, expected.std(0, float), atol=1e-9)
+    np.testing.assert_array_equal(matrix.moments.n_entries, np.count_nonzero(expected, axis=0))
     columns = rng.integers(expected.shape[1], size=9)
     np.testing.assert_array_equal(matrix.read(columns).toarray(), expected[:, columns])
 
@@ -141,6 +142,17 @@ def test_a_lazy_array_does_not_need_its_file_to_stay_open(X, tmp_path):
     adata = read_lazy(write(ad.AnnData(sparse.csr_matrix(X)), tmp_path / "a.h5ad"))
     adata.file.close()
     assert_acts_as(Matrix(adata.X), X)
+
+
+def test_an_array_that_differs_each_time_it_is_computed_is_refused(X):
+    rng = np.random.default_rng(0)
+
+    def thinned(chunk):
+        return chunk * (rng.random(chunk.shape) < 0.5)
+
+    store = ColumnStore(Matrix(da.from_array(X, 500).map_blocks(thinned, meta=X[:0, :0])))
+    with pytest.raises(ValueError, match="changed while"):
+        store.fetch(np.arange(5, 20))
 
 
 def test_what_is_no_matrix_is_refused(X):
