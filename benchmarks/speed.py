@@ -149,7 +149,8 @@ X = scipy.sparse.csr_matrix(rng.poisson(1, (500, 50)) / 2, dtype=np.float32)
 adata = anndata.AnnData(X, {"group": X[:, 0].toarray().ravel() + rng.random(500) > 1})
 adata.obsm["spatial"] = rng.random((500, 2))
 times = [time.perf_counter()]
-for step in "import spatialising as sp", "sp.tl.ising_select", *["sp.tl.ising_select(adata, 'group')"] * 2:
+call = "select(adata, 'group')"
+for step in "import spatialising as sp", "select = sp.tl.ising_select", call, call:
     exec(step)
     times.append(time.perf_counter())
 print(*np.diff(times))

@@ -43,7 +43,7 @@ def lasso(
         uncentred = uncentre(gradient, offset, gradient[objective.intercept_of])
         return penalty.violation(points, uncentred) * units
 
-    return minimise(objective, start, penalty, lambda loss: tol * lambdas, as_given)
+    return minimise(objective, start, penalty, lambda loss: tol * lambdas, as_given, units.max())
 
 
 def uncentre(gradient: np.ndarray, offset: np.ndarray, drift: np.ndarray) -> np.ndarray:
@@ -63,15 +63,19 @@ def minimise(
     penalty: Penalty,
     tolerance: Callable[[np.ndarray], np.ndarray],
     also: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    magnification: float = 1.0,
 ) -> Solution:
     """Minimise the loss plus the penalty in each lane.
 
     A lane has converged once its violations of the optimality conditions, and those that `also`
-    finds in the points and their gradient, are within the `tolerance` for its loss.
+    finds in the points and their gradient, are within the `tolerance` for its loss. `also` may
+    enlarge rounding errors by `magnification`.
     """
 
     def precision(loss: np.ndarray) -> type[np.floating]:
-        return objective.precision((tolerance(loss) / np.maximum(loss, 1e-30)).min())
+        return objective.precision(
+            (tolerance(loss) / np.maximum(loss * magnification, 1e-30)).min()
+        )
 
     def evaluate(points: np.ndarray, latest_loss: np.ndarray) -> _Iterate:
         loss, gradient = objective.evaluate(points, precision(latest_loss))

@@ -135,8 +135,9 @@ class Objective:
 
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
         """The precision that gets the gradient right to `accuracy`, relative to the loss."""
-        cancellation = max(1, abs(self.offset).max() / 8)
-        return np.float32 if accuracy > 4e-7 * cancellation else np.float64
+        offset = abs(self.offset).max()  # centring cancels that many digits, in each column
+        is_enough = offset < 30 and accuracy > 4e-7 * max(1, offset / 8)
+        return np.float32 if is_enough else np.float64
 
     def design(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each output, its parameters and their scaled columns, as (parameters, rows)."""

@@ -181,11 +181,14 @@ class Path:
                 self._upcoming = self._upcoming[:0]
 
     def _begin(self, null: Step, gradient: np.ndarray) -> None:
-        top = max(float(abs(gradient).max(initial=0)), 1e-12)
+        top = max(float(abs(gradient).max(initial=0)), 1e-9)
         # Only now is it known how exact the model without features has to be.
-        start, tops = null.point[:, None].repeat(LANES, axis=1), np.full(LANES, max(top, 1e-6))
-        exact = lasso(null.objective, start, np.empty(0), tops, self._tol)
-        null = replace(null, point=exact.points[:, 0], converged=bool(exact.converged[0]))
+        start = null.point[:, None].repeat(LANES, axis=1)
+        exact = lasso(null.objective, start, np.empty(0), np.full(LANES, top), self._tol)
+        if exact.converged[0] and not np.array_equal(exact.points[:, 0], null.point):
+            self._record(null.objective, exact, np.array([np.inf]))  # to be checked anew
+            return
+        null = replace(null, converged=bool(exact.converged[0]))
         given = self._asked
         self._upcoming = (
             top * GRID_RATIO ** np.arange(300) if given is None else _bridge(given, top)
@@ -208,13 +211,14 @@ class Path:
 
 def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = None) -> None:
     """Fit `paths`, whose problems share one store, to their ends."""
-    store, running = paths[0].problem.store, list(paths)
-    parallel_map(Path._fit_null, running)
+    store = paths[0].problem.store
+    parallel_map(Path._fit_null, paths)
     while True:
-        _check_all(running)
+        while waiting := [path for path in paths if path._blocks]:
+            _check_all(waiting)
         if progress is not None:
             progress(float(np.mean([path.fraction_done for path in paths])))
-        if not (running := [path for path in running if len(path._upcoming)]):
+        if not (running := [path for path in paths if len(path._upcoming)]):
             return
         needed, likely = zip(*parallel_map(Path._choose_features, running), strict=True)
         ranks = np.concatenate([np.arange(len(features)) for features in likely])

@@ -2,7 +2,7 @@
 
 Where `max_beta` holds the coupling back, the fit leaves some smoothness of the labels unexplained.
 Any smooth gene can take up a share of that, and its gain grows with N while BIC's price does not.
-So two rules apply there, and only there: see `_prices`.
+So two rules apply there, and only there: see `_surcharges` and `_enters_free`.
 """
 
 from collections.abc import Sequence
@@ -15,18 +15,31 @@ from spatialising._solver.path import GRID_RATIO
 from spatialising._solver.steps import Step
 
 from ._refit import refit_supports
+from ._smoothness import Smoothness
 
 CRITERIA = ("bic", "ebic")
-_LOOSENING = 0.02
 _CLEAR_TURN = 40  # genes' worth above the best, times the steps since
+_LOOSENING = 0.02
+_SMALL_SECTION = 4000  # cells
+_FULLY_SMOOTH = 0.5  # Moran's I
 
 
 class Criterion:
-    """The judge of one path. Steps with more than `max_genes` genes score infinity."""
+    """The judge of one path. Steps with more than `max_genes` genes score infinity.
 
-    def __init__(self, name: str, n_cells: int, n_genes: int, max_genes: int | None = None) -> None:
+    Without the genes' `smoothness` it takes no account of the bound.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        n_cells: int,
+        n_genes: int,
+        max_genes: int | None = None,
+        smoothness: Smoothness | None = None,
+    ) -> None:
         self._name, self._n_cells, self._max_genes = name, n_cells, max_genes
-        log_genes = np.log(max(n_genes, 1))
+        self._smoothness, log_genes = smoothness, np.log(max(n_genes, 1))
         self._price = np.log(n_cells) + (log_genes if name == "ebic" else 0)
         self._beyond_chance = np.log(n_cells) + 2 * log_genes
 
@@ -44,9 +57,11 @@ class Criterion:
         return solution.loss
 
     def scores(self, steps: Sequence[Step]) -> np.ndarray:
-        entering = np.diff([0] + [len(step.features) for step in steps])
-        scores = self.deviance([step.judged_loss for step in steps])
-        scores += np.cumsum(entering * self._prices(steps))
+        paid = self._price * np.diff([0] + [len(step.features) for step in steps])
+        if self._smoothness is not None and any(step.strain for step in steps):
+            paid += self._surcharges(steps, self._smoothness)
+            paid[[self._enters_free(step) for step in steps]] = 0
+        scores = self.deviance([step.judged_loss for step in steps]) + np.cumsum(paid)
         if self._max_genes is not None:
             scores[[_most_genes(step) > self._max_genes for step in steps]] = np.inf
         return scores
@@ -60,25 +75,34 @@ class Criterion:
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
         return bool(turned or separated or exhausted)
 
-    def _prices(self, steps: Sequence[Step]) -> np.ndarray:
-        """What a gene pays to enter at each step."""
-        # A gene must be worth more than a slightly looser bound would be. It serves the border of
-        # one group, and each border has two sides.
-        share = min(2 / self._null.objective.problem.response.n_outputs, 1)
-        prices = self._price + _LOOSENING * share * self.deviance([step.strain for step in steps])
-        # The leading genes are too shrunk to pay that, so they enter free if beyond chance.
-        for index, step in enumerate(steps):
-            shrinkage = step.lambda_ / self._null.lambda_
-            if shrinkage < GRID_RATIO - 1e-6:
-                break
-            gain = self.deviance(self._null.loss - step.loss)
-            # Unshrunk, a quadratic loss would fall by gain / (1 − shrinkage²).
-            if step.strain and gain > self._beyond_chance * (1 - shrinkage**2):
-                prices[index] = 0
-        return prices
+    def _surcharges(self, steps: Sequence[Step], smoothness: Smoothness) -> np.ndarray:
+        """What more each step's new genes pay: they must be worth a slightly looser bound."""
+        counts = [len(step.features) for step in steps]
+        shares = np.ones(sum(counts))
+        if self._n_cells > _SMALL_SECTION:  # beyond that, the charge grows only for smooth genes
+            moran = smoothness.of(np.concatenate([_outputs_and_genes(step)[1] for step in steps]))
+            shares = np.clip(moran / _FULLY_SMOOTH, _SMALL_SECTION / self._n_cells, 1)
+        entering = np.diff(
+            np.bincount(np.arange(len(steps)).repeat(counts), shares, len(steps)), prepend=0
+        )
+        # A gene serves the border of one group, and each border has two sides.
+        border = min(2 / self._null.objective.problem.response.n_outputs, 1)
+        return _LOOSENING * border * entering * self.deviance([step.strain for step in steps])
+
+    def _enters_free(self, step: Step) -> bool:
+        """The leading genes are too shrunk to pay, so they need only be beyond chance."""
+        shrinkage = step.lambda_ / self._null.lambda_
+        if not step.strain or shrinkage < GRID_RATIO - 1e-6:
+            return False
+        # Unshrunk, a quadratic loss would fall by gain / (1 − shrinkage²).
+        gain = self.deviance(self._null.loss - step.loss)
+        return bool(gain > self._beyond_chance * (1 - shrinkage**2))
+
+
+def _outputs_and_genes(step: Step) -> tuple[np.ndarray, np.ndarray]:
+    return np.divmod(step.features, step.objective.problem.store.matrix.shape[1])
 
 
 def _most_genes(step: Step) -> int:
     """In any one output."""
-    outputs = step.features // step.objective.problem.store.matrix.shape[1]
-    return int(np.bincount(outputs).max(initial=0))
+    return int(np.bincount(_outputs_and_genes(step)[0]).max(initial=0))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from spatialising._lanes import LANES
-from spatialising._matrix._blocks import lane_multiplier
+from spatialising._matrix import lane_multiplier
 from spatialising._solver.hessian import hessian
 from spatialising._solver.newton import Solution, refit
 from spatialising._solver.objective import Objective

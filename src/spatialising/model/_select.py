@@ -21,6 +21,7 @@ from ._criteria import CRITERIA, Criterion
 from ._path import Path, tabulate
 from ._problems import beta_bounds, gene_weights, ising_problems, potts_problem
 from ._refit import refit_bounded_and_free, standard_errors
+from ._smoothness import Smoothness
 
 Progress = Callable[[float], None] | None
 
@@ -177,7 +178,8 @@ def _select(
     progress: Progress = None,
 ) -> list[Fit]:
     sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
-    judges = [Criterion(settings.criterion, *sizes, settings.max_genes) for _ in problems]
+    limits = settings.max_genes, Smoothness(problems[0].store, graph)
+    judges = [Criterion(settings.criterion, *sizes, *limits) for _ in problems]
     paths = [
         solver.Path(problem, weights, as_lambdas(settings.lambdas), judge, settings.tol)
         for problem, judge in zip(problems, judges, strict=True)
