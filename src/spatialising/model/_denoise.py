@@ -60,7 +60,7 @@ def denoise(
         fit.step()
 
     n_rounds = _SETTLING_ROUNDS + _AVERAGED_ROUNDS
-    probability, coef, beta = np.zeros((len(codes), len(selected))), np.zeros(selected.size), 0.0
+    probability, coef, beta = np.zeros((len(codes), len(selected))), np.zeros(selected.shape), 0.0
     found_noise = True
     for round_ in range(n_rounds):
         settled, field = round_ >= _SETTLING_ROUNDS, fit.field()
@@ -82,9 +82,8 @@ def denoise(
         if settled:
             probability += conditionals / _AVERAGED_ROUNDS
             beta += fit.beta / _AVERAGED_ROUNDS
-            coef[fit.objective.features] += fit.gene_coef / _AVERAGED_ROUNDS
+            coef.flat[fit.objective.features] += fit.gene_coef / _AVERAGED_ROUNDS
         progress((round_ + 1) / n_rounds)
-    coef = coef.reshape(selected.shape)
     coef = coef - coef[::-1] if len(coef) == 2 else coef
     error_probability = (1 - probability[np.arange(len(codes)), codes]).clip(0, 1)
     return Repair(probability.argmax(axis=1), error_probability, beta, coef, found_noise)

@@ -84,7 +84,7 @@ def leave_one_out(y: ArrayLike, graph: Any, *, robustness: float = 0.0) -> Predi
     beta = np.full(len(y), np.nan)
     if np.isfinite(whole):
         beta = _nearby_minima(graph, agreement, remaining, whole, robustness)
-    for node in np.flatnonzero(np.isnan(beta) | (degree + 1 > _LOCAL_SHARE * len(y))):
+    for node in np.flatnonzero(np.isnan(beta) | (degree + 1 > _LOCAL_SHARE * len(y))).tolist():
         beta[node] = refit(node)
     return Prediction(beta, _probability(beta, agreement))
 

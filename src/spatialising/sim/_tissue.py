@@ -119,14 +119,10 @@ def tissue(
     var["kind"] = pd.Categorical.from_codes(np.repeat(range(3), list(sizes.values())), list(sizes))
     unmarked = np.full(n_genes - len(marker_of), -1)
     var["marker_of"] = pd.Categorical.from_codes(np.append(marker_of, unmarked), names)
-    return AnnData(
-        _log_normalised(counts),
-        obs=obs,
-        var=var,
-        obsm={"spatial": _SPACING * np.vstack(positions)},
-        layers={"counts": counts},
-        uns={"truth": {"beta": float(beta)}},
-    )
+    adata = AnnData(_log_normalised(counts), obs=obs, var=var, layers={"counts": counts})
+    adata.obsm["spatial"] = _SPACING * np.vstack(positions)
+    adata.uns["truth"] = {"beta": float(beta)}
+    return adata
 
 
 def _positions(n: int, layout: Layout, rng: np.random.Generator) -> NDArray[np.float64]:

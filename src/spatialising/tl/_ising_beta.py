@@ -62,7 +62,7 @@ def ising_beta(
     target.check_key(key_added)
     check_k(k)
     robustness = as_robustness(robustness)
-    rows = {}
+    rows: dict[str, tuple] = {}
     with scanpy_threads(n_jobs):
         cells = read_cells(
             target,
