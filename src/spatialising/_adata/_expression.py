@@ -107,7 +107,7 @@ def expression_source(
         return adata.layers[layer], adata.var, f"adata.layers[{layer!r}]"
     values = _x_or_none(adata)
     if values is None:
-        layers = listing(name for name in adata.layers if name is not None)
+        layers = listing(filter(None, adata.layers.keys()))
         raise ValueError(f"adata.X is empty. Pass layer; adata.layers holds {layers}.")
     return values, adata.var, "adata.X"
 

@@ -52,7 +52,7 @@ def declared_library_key(adata: AnnData, rows: np.ndarray) -> str | None:
 
 
 def _declared_key(adata: AnnData, rows: np.ndarray) -> str | None:
-    region_key = annotation(adata).get("region_key")
+    region_key = annotation(adata).get("region_key", "")
     if region_key in adata.obs.columns and len(read_slides(adata, rows, region_key)[1]) > 1:
         return region_key
     libraries = adata.uns.get("spatial")

@@ -55,7 +55,8 @@ def element_centroids(sdata: Any, adata: AnnData, rows: np.ndarray) -> np.ndarra
         if region not in elements:
             remedy = "Add the element that the table annotates, or put positions in its obsm."
             raise not_found(region, "the SpatialData", elements, remedy)
-    systems = [set(get_transformation(elements[region], get_all=True)) for region in regions]
+    transformations: list[Any] = [get_transformation(elements[r], get_all=True) for r in regions]
+    systems = [set(by_system) for by_system in transformations]
     shared = set.intersection(*systems)
 
     positions = np.zeros((len(rows), 3))

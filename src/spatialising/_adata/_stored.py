@@ -145,7 +145,8 @@ class Selection:
         entries = sorted(written.union(follow_ups(self.target.adata, self.key)))
         record = table(slot=[slot for slot, _ in entries], name=[name for _, name in entries])
         result = {**self.result, **(inside or {}), "follow_ups": record}
-        return self.target.write(**{**slots, "uns": {**slots.get("uns", {}), self.key: result}})
+        uns = {**slots.pop("uns", {}), self.key: result}
+        return self.target.write(drop=(), uns=uns, **slots)
 
     @property
     def _choice(self) -> dict[str, Any]:

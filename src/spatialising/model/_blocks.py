@@ -50,8 +50,8 @@ def graph_blocks(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarra
 def halve(blocks: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A mask of about half the blocks, each dealt in turn to the side that lacks its groups."""
     n_groups = int(codes.max()) + 1
-    counts = np.bincount(blocks * n_groups + codes, minlength=(blocks.max() + 1) * n_groups)
-    counts = counts.reshape(-1, n_groups)
+    size = (blocks.max() + 1) * n_groups
+    counts = np.bincount(blocks * n_groups + codes, minlength=size).reshape(-1, n_groups)
     shares = counts / np.maximum(counts.sum(axis=0), 1)
     sides, excess = rng.choice([-1, 1], len(shares)), np.zeros(n_groups)
     for block in rng.permutation(len(shares)):

@@ -5,6 +5,8 @@ ever wider searches. This one gathers them on the way. The points are cut along 
 equal counts, each sorted by y, and a search spreads outwards until no point can be near enough.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .._compile import kernel
@@ -149,7 +151,7 @@ def _join_crowds(
     return pending, np.flatnonzero(visible)
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
+def _mix(values: Any) -> Any:
     """Scramble 32-bit integers one to one (MurmurHash3's finaliser), in arrays or one by one."""
     values = np.uint32((values ^ (values >> 16)) * np.uint32(0x85EBCA6B))
     values = np.uint32((values ^ (values >> 13)) * np.uint32(0xC2B2AE35))

@@ -95,9 +95,10 @@ def solve(jobs: Sequence[Resamples]) -> None:
         for first in range(0, len(jobs), size):
             batch = jobs[first : first + size]
             dtype = np.result_type(*(job._solution.precision for job in batch))
-            shape = len(batch), n_outputs, LANES
-            products = store.matrix.transpose_dot(partial(_slopes, batch), np.prod(shape), dtype)
-            for job, product in zip(batch, products.reshape(*shape, -1), strict=True):
+            n_lanes = len(batch) * n_outputs * LANES
+            products = store.matrix.transpose_dot(partial(_slopes, batch), n_lanes, dtype)
+            products = products.reshape(len(batch), n_outputs, LANES, -1)
+            for job, product in zip(batch, products, strict=True):
                 job._check(product)
         jobs = [job for job in jobs if len(job._due)]
 
