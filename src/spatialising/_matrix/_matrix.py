@@ -38,7 +38,6 @@ class Matrix:
         if X.dtype.kind not in "biuf":
             raise TypeError(f"Expression must hold real numbers, not {X.dtype}.")
         self.dtype = float_type(X.dtype)
-        self.in_memory = self._source.in_memory
         self._rows = np.arange(X.shape[0]) if rows is None else np.asarray(rows)
         self._columns = np.arange(X.shape[1]) if columns is None else np.asarray(columns)
 

@@ -43,7 +43,6 @@ class Source(Protocol):
     row_edges: np.ndarray
     column_edges: np.ndarray
     n_bytes: int
-    in_memory: bool
 
     def run(self, job: Pass) -> Results:
         """Each request's place and result, from the top of X down."""

@@ -35,8 +35,6 @@ def open_dask_array(X: Array) -> Source:
 class DaskSource:
     """A block is one chunk wide, and as many chunks tall as make it worth a task."""
 
-    in_memory = False
-
     def __init__(self, X: Array, files: list[Stored]) -> None:
         if np.isnan(X.shape).any():
             raise ValueError("The dask array's shape is unknown. Call compute_chunk_sizes() on it.")

@@ -16,8 +16,6 @@ _N_BLOCKS = 24
 
 
 class FileSource:
-    in_memory = False
-
     def __init__(self, matrix: Stored) -> None:
         self._matrix, self._pointers = matrix, None
         matrix.check()

@@ -9,8 +9,6 @@ from ._base import Pass, Request, Results, grid, run_on_threads
 
 
 class MemorySource:
-    in_memory = True
-
     def __init__(self, X: Any) -> None:
         self._whole = as_block(X)
         if sparse.issparse(X):
