@@ -203,8 +203,8 @@ def test_a_gene_without_a_name_is_refused(refuses, adata):
 
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_matrix, sparse.csc_matrix])
 def test_reading_does_not_copy_x(storage):
-    values = np.random.default_rng(0).random((24_000, 400), np.float32)
-    adata, rows, mask = AnnData(storage(values)), np.arange(5, 24_000), np.arange(400) > 5
+    values = np.random.default_rng(0).random((12_000, 400), np.float32)
+    adata, rows, mask = AnnData(storage(values)), np.arange(5, 12_000), np.arange(400) > 5
     with threads(1):
         read_expression(adata, rows, mask_var=mask)  # compiles
         tracemalloc.start()

@@ -106,6 +106,7 @@ def test_copy_gives_another_spatialdata():
     assert sp.get.markers(copy)
 
 
+@pytest.mark.filterwarnings("ignore:Call to deprecated class Scaler")  # in older spatialdata
 @pytest.mark.parametrize("options", [{}, {"lambdas": 10}], ids=["genes", "empty"])
 def test_results_survive_writing_and_reading(tmp_path, options):
     sdata = build()
