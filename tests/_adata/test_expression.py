@@ -211,5 +211,4 @@ def test_reading_does_not_copy_x(storage):
         read_expression(adata, rows, mask_var=mask)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    # Blocks are a twelfth of so small an X, and a mask copies one at a time. Indices double X.
-    assert peak < values.nbytes * (2 if sparse.issparse(adata.X) else 1) / 3
+    assert peak < values.nbytes / 2

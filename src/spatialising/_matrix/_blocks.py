@@ -135,13 +135,14 @@ class SparseBlock:
 
     def _packed(self, within: np.ndarray) -> "SparseBlock":
         """A copy that holds only the places `within` each run."""
-        is_wanted = np.zeros(self.run_length, np.uint8)
-        is_wanted[within] = 1
+        new_index, lengths = np.full(self.run_length, -1, np.int32), np.diff(self.bounds)
+        new_index[within] = np.arange(len(within))
+        found = np.empty(int(lengths.max(initial=0)) + 1, np.uint64)
         pointers = np.zeros(len(self.bounds) + 1, np.uint64)
-        found = np.empty(int(np.diff(self.bounds).sum()) + 1, np.intp)  # mostly never touched
-        _kernels.find_entries(self.bounds, self.indices, is_wanted, pointers[1:], found)
-        found, new_index = found[: pointers[-1]], is_wanted.cumsum(dtype=np.uint32) - np.uint32(1)
-        indices, values = new_index.take(self.indices.take(found)), self.values.take(found)
+        indices, values = (np.empty(lengths.sum(), kind) for kind in (np.uint32, self.values.dtype))
+        _kernels.keep_entries(*self._runs, new_index, found, pointers[1:], indices, values)
+        indices.resize(pointers[-1], refcheck=False)
+        values.resize(pointers[-1], refcheck=False)
         bounds = np.column_stack([pointers[:-1], pointers[1:]])
         return SparseBlock(bounds, indices, values, len(within), self.by_rows)
 

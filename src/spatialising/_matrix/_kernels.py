@@ -129,19 +129,26 @@ def deposit(
 
 
 @kernel
-def find_entries(
+def keep_entries(
     bounds: np.ndarray,
     indices: np.ndarray,
-    is_wanted: np.ndarray,
+    values: np.ndarray,
+    new_index: np.ndarray,
+    found: np.ndarray,
     out_ends: np.ndarray,
-    out: np.ndarray,
+    out_indices: np.ndarray,
+    out_values: np.ndarray,
 ) -> None:
-    """List the entries whose index `is_wanted`. `out` needs one spare place."""
+    """Copy the entries whose `new_index` is not negative. `found` is room for a run and one more."""
     n = np.uint64(0)
     for i in range(len(bounds)):
+        count = np.uint64(0)
         for k in range(bounds[i, 0], bounds[i, -1]):
-            out[n] = k
-            n += is_wanted[indices[k]]  # a branch here would be mispredicted
+            found[count] = k
+            count += np.uint64(new_index[indices[k]] >= 0)  # a branch would be mispredicted
+        for k in found[:count]:
+            out_indices[n], out_values[n] = new_index[indices[k]], values[k]
+            n += _ONE
         out_ends[i] = n
 
 

@@ -61,7 +61,9 @@ class ColumnStore:
             sd = np.sqrt(np.maximum(stored.power(2).mean(axis=0) - mean**2, 0))
         else:
             n, count = columns.shape
-            rows, pointers = np.tile(np.arange(n, dtype=np.int32), count), n * np.arange(count + 1)
+            index = sparse.get_index_dtype(maxval=n * count)  # as in X, to share its kernel
+            rows = np.tile(np.arange(n, dtype=index), count)
+            pointers = n * np.arange(count + 1, dtype=index)
             stored = sparse.csc_array((columns.T.ravel(), rows, pointers), shape=(n, count))
             mean, sd = columns.mean(axis=0), columns.std(axis=0)
         return self._append([(0, slice(None), stored)], np.diff(stored.indptr), mean, sd, sd)

@@ -1,21 +1,19 @@
-"""Each point's k nearest, with near ties settled by lot.
+"""Each point's k nearest, with near ties settled by lot."""
 
-A library's search returns a fixed number of neighbours, so finding all that tie takes repeated,
-ever wider searches. This one gathers them on the way. The points are cut along x into strips of
-equal counts, each sorted by y, and a search spreads outwards until no point can be near enough.
-"""
-
-from typing import Any
+from functools import partial
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from .._compile import kernel
 from .._threads import parallel_map
 
 # Distances within this share of the k-th are tied: pixel rounding must not pick the neighbours.
 _TIE = 0.02
-_NEARER, _FARTHER = (1 - _TIE) ** 2, (1 + _TIE) ** 2
-_POINTS_A_TASK = 2**13
+# How many cells beyond the k-th are looked at. The last step is the most that can tie.
+_SEARCH_STEPS = (1, 8, 32, 256)
+# Candidates held at once by a thread, which keeps its arrays in cache.
+_BLOCK = 2**16
+_NEVER = np.iinfo(np.uint32).max
 
 
 def nearest_ranks(points: np.ndarray, k: int, seed: int) -> np.ndarray:
@@ -23,107 +21,35 @@ def nearest_ranks(points: np.ndarray, k: int, seed: int) -> np.ndarray:
     n = len(points)
     nearest = np.empty((n, k), dtype=np.int32)
     tags = _mix(np.arange(n, dtype=np.uint32) + _mix(np.array([seed % 2**32], dtype=np.uint32)))
-    is_pending, visible = _join_crowds(points, tags, nearest)
-    padded = np.zeros((n, 3))
-    padded[:, : points.shape[1]] = points
-    size = _strip_size(padded, k)
-    ranks, spans = _strips(padded, visible, size)
-    padded, tags = padded.take(ranks, axis=0), tags.take(ranks)
+    pending, visible = _join_crowds(points, tags, nearest)
+    tree = KDTree(points[visible], balanced_tree=False, compact_nodes=False, leafsize=16)
 
-    def search(queries: np.ndarray) -> None:
-        scratch = np.empty(k + 1), np.empty(len(ranks)), np.empty(len(ranks), dtype=np.intp)
-        _search(padded, size, spans, tags, ranks, queries, nearest, *scratch)
+    def settle(ranks: np.ndarray, extra: int) -> np.ndarray:
+        """Choose for these points; return those whose ties may reach beyond `extra` more."""
+        width = min(k + 1 + extra, tree.n)
+        distance, found = tree.query(points.take(ranks, axis=0), width)
+        found = visible.take(found)
+        kth = distance[:, k, None]
+        far = distance > kth * (1 + _TIE)
+        own = found == ranks[:, None]
+        # A sum is the same from both ends, as if each distance had been jittered.
+        lot = _mix(tags.take(found) + tags.take(ranks)[:, None]) // 2 + 1
+        lot[distance < kth * (1 - _TIE)] = 0
+        lot[far | own] = _NEVER
+        best = lot.argmin(axis=1)[:, None] if k == 1 else lot.argsort(axis=1)[:, :k]
+        nearest[ranks] = np.take_along_axis(found, best, axis=1)
+        return ranks[~far[:, -1]] if width < tree.n else ranks[:0]
 
-    pending = np.flatnonzero(is_pending.take(ranks))
-    parallel_map(search, np.array_split(pending, 1 + len(pending) // _POINTS_A_TASK))
+    steps = _SEARCH_STEPS
+    # On a lattice nearly every cell has ties, and the narrowest search would be wasted.
+    probe = pending[:: max(1, len(pending) // 256)]
+    if len(settle(probe, steps[0])) > len(probe) / 3:
+        steps = steps[1:]
+    for extra in steps:
+        if len(pending):
+            blocks = np.array_split(pending, 1 + len(pending) * (k + 1 + extra) // _BLOCK)
+            pending = np.concatenate(parallel_map(partial(settle, extra=extra), blocks))
     return nearest
-
-
-def _strip_size(points: np.ndarray, k: int) -> int:
-    """How many points make a strip about a neighbourhood wide. It affects only the speed."""
-    sample = np.sort(points[:: 1 + len(points) // 1000, :2], axis=0)
-    # Typical gaps between quantiles measure the tissue, not strays or the space between pieces.
-    length, height = np.median(np.diff(sample[:: 1 + len(sample) // 16], axis=0), axis=0)
-    return k + 8 + int(np.sqrt(len(points) * (k + 8) * (height / length if height < length else 1)))
-
-
-def _strips(points: np.ndarray, rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, strip by strip, and the least and greatest x of each strip."""
-    x, starts = points[rows, 0], np.arange(0, len(rows), size)
-    y = np.full(len(starts) * size, np.inf)
-    y[: len(rows)] = points[rows, 1]
-    order = y.reshape(-1, size).argsort(axis=1) + starts[:, None]
-    # Coordinate order rounds x, so a strip may reach a little way into the next.
-    low = np.minimum.accumulate(np.minimum.reduceat(x, starts)[::-1])[::-1]
-    high = np.maximum.accumulate(np.maximum.reduceat(x, starts))
-    return rows.take(order.ravel()[: len(rows)]), np.column_stack([low, high])
-
-
-@kernel
-def _search(
-    points: np.ndarray,
-    size: int,
-    spans: np.ndarray,
-    tags: np.ndarray,
-    ranks: np.ndarray,
-    queries: np.ndarray,
-    nearest: np.ndarray,
-    least: np.ndarray,
-    values: np.ndarray,
-    found: np.ndarray,
-) -> None:
-    """Fill in the queries' rows of `nearest`. The last three arrays are scratch space."""
-    k = nearest.shape[1]
-    for query in queries:
-        x, y, z = points[query, 0], points[query, 1], points[query, 2]
-        for place in range(k + 1):  # the least squared distances so far, its own included
-            least[place] = np.inf
-        strip = left = right = query // size
-        count, reach, gap = 0, np.inf, 0.0
-        while gap * gap <= reach and gap < np.inf:
-            first, end = strip * size, min(strip * size + size, len(points))
-            up, width = (query, 0) if left == right else (first, end - first)
-            while width > 1:  # bisect
-                up += width // 2 * (points[up + width // 2, 1] < y)
-                width -= width // 2
-            for step in (1, -1):
-                other, stop = (up, end) if step > 0 else (up - 1, first - 1)
-                while other != stop:
-                    dx, dy, dz = points[other, 0] - x, points[other, 1] - y, points[other, 2] - z
-                    if gap * gap + dy * dy > reach and dy * step > 0:
-                        break
-                    distance = dx * dx + dy * dy + dz * dz
-                    if distance <= reach:
-                        values[count], found[count] = distance, other
-                        count += other != query
-                        previous = 0.0
-                        for place in range(k + 1):  # an insertion without branches
-                            current = least[place]
-                            least[place], previous = min(current, max(previous, distance)), current
-                        reach = least[k] * _FARTHER
-                    other += step
-            to_left = x - spans[left - 1, 1] if left > 0 else np.inf
-            to_right = spans[right + 1, 0] - x if right + 1 < len(spans) else np.inf
-            if to_left < to_right:
-                strip = left = left - 1
-            else:
-                strip = right = right + 1
-            gap = max(0.0, min(to_left, to_right))
-
-        row, filled, tied, sure = ranks[query], 0, 0, least[k] * _NEARER
-        for i in range(count):
-            nearest[row, filled] = ranks[found[i]]
-            filled += values[i] < sure
-            found[tied] = found[i]
-            tied += (values[i] >= sure) & (values[i] <= reach)
-        for i in range(tied):
-            # A sum is the same from both ends, as if each distance had been jittered.
-            values[i] = _lot(np.uint32(tags[query] + tags[found[i]]))
-        for place in range(filled, k):
-            winner = 0
-            for i in range(1, tied):
-                winner = i if values[i] < values[winner] else winner
-            nearest[row, place], values[winner] = ranks[found[winner]], np.inf
 
 
 def _join_crowds(
@@ -131,8 +57,7 @@ def _join_crowds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Join the points of each overfull position in a shuffled ring, since all their pairs tie.
 
-    Returns a mask of the points that still need neighbours, and the rows to search among: k + 1
-    of each crowd.
+    Returns the points that still need neighbours, and those to search: k + 1 of each crowd.
     """
     n, k = nearest.shape
     moved = np.logical_or.reduce([axis[1:] != axis[:-1] for axis in points.T])
@@ -148,14 +73,13 @@ def _join_crowds(
         nearest[ring, step] = ring[first + (place + step + 1) % size]
     visible = pending.copy()
     visible[ring[place <= k]] = True
-    return pending, np.flatnonzero(visible)
+    return np.flatnonzero(pending), np.flatnonzero(visible)
 
 
-def _mix(values: Any) -> Any:
-    """Scramble 32-bit integers one to one (MurmurHash3's finaliser), in arrays or one by one."""
-    values = np.uint32((values ^ (values >> 16)) * np.uint32(0x85EBCA6B))
-    values = np.uint32((values ^ (values >> 13)) * np.uint32(0xC2B2AE35))
-    return values ^ (values >> 16)
-
-
-_lot = kernel(_mix)
+def _mix(values: np.ndarray) -> np.ndarray:
+    """Scramble 32-bit integers one to one, in place (MurmurHash3's finaliser)."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        values ^= values >> shift
+        values *= np.uint32(factor)
+    values ^= values >> 16
+    return values
