@@ -12,11 +12,10 @@ HOME = HERE.with_name(".peers")
 ADELIE = [HOME / "adelie/bin/python", HERE / "adelie_path.py"]
 GLMNET = [HOME / "glmnet/bin/Rscript", HERE / "glmnet_path.R"]
 PEERS = {
-    "adelie, 1 thread": (ADELIE, ["1", "sparse", "f8"]),
-    "adelie, 2 threads": (ADELIE, ["2", "sparse", "f8"]),
-    "adelie s4": (ADELIE, ["2", "sparse", "f4"]),
-    "adelie d4": (ADELIE, ["2", "dense", "f4"]),
-    "adelie d8": (ADELIE, ["2", "dense", "f8"]),
+    "adelie, 1 thread": (ADELIE, ["1", "sparse", "float64"]),
+    "adelie": (ADELIE, ["2", "sparse", "float64"]),
+    "adelie, float32": (ADELIE, ["2", "sparse", "float32"]),
+    "adelie, dense float32": (ADELIE, ["2", "dense", "float32"]),
     "glmnet": (GLMNET, []),
 }
 

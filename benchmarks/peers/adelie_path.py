@@ -1,4 +1,4 @@
-"""Time adelie on the problem in a folder: python adelie_path.py FOLDER REPEATS THREADS LAYOUT"""
+"""Time adelie on a posed problem: python adelie_path.py FOLDER REPEATS THREADS LAYOUT DTYPE"""
 
 import sys
 from pathlib import Path
@@ -33,5 +33,4 @@ def fit():
     solution.astype(np.float64).tofile(folder / "solution")
 
 
-megabytes = extra_megabytes(fit)
-print(seconds(fit, repeats), megabytes)
+print(extra_megabytes(lambda: print(seconds(fit, repeats))))

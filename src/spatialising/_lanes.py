@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 
-_with_constants: Any = intrinsic(prefer_literal=True)
+_operation: Any = intrinsic(prefer_literal=True)  # kernels call these without the first argument
 
 
 class Lanes(types.Type):
@@ -42,7 +42,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[first : first + size].view(dtype).reshape(shape)
 
 
-@_with_constants
+@_operation
 def zeros(_: Any, array: Any, count: Any) -> Any:
     """`count` lanes of zeros in the precision of `array`; `count` is a constant."""
 
@@ -52,7 +52,7 @@ def zeros(_: Any, array: Any, count: Any) -> Any:
     return Lanes(array.dtype, count.literal_value)(array, count), build
 
 
-@_with_constants
+@_operation
 def load(_: Any, array: Any, row: Any, count: Any) -> Any:
     """Row `row` of a C-contiguous array seen as rows of `count` numbers; `count` is a constant."""
     lanes = Lanes(array.dtype, count.literal_value)
@@ -63,7 +63,7 @@ def load(_: Any, array: Any, row: Any, count: Any) -> Any:
     return (lanes(array, types.uint64, count), build) if array.layout == "C" else None
 
 
-@intrinsic
+@_operation
 def store(_: Any, array: Any, row: Any, value: Any) -> Any:
     """The reverse of `load`, rounding to the array's precision."""
     lanes = Lanes(array.dtype, value.count)
@@ -75,7 +75,7 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
     return (types.void(array, types.uint64, value), build) if array.layout == "C" else None
 
 
-@intrinsic
+@_operation
 def largest(_: Any, lanes: Any) -> Any:
     """The largest of the lanes."""
 
@@ -85,7 +85,7 @@ def largest(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), build
 
 
-@intrinsic
+@_operation
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. An index out of range does no harm."""
 

@@ -39,7 +39,13 @@ def threads(n_jobs: int | None) -> Iterator[None]:
         yield
         return
     count, abandoned = _resolve(n_jobs), threading.Event()
-    executor = ThreadPoolExecutor(count, "", setattr, (_state, "abandoned", abandoned))
+    workers: list[threading.Thread] = []
+
+    def enlist() -> None:
+        _state.abandoned = abandoned
+        workers.append(threading.current_thread())
+
+    executor = ThreadPoolExecutor(count, initializer=enlist)
     _state.executor, _state.count, _state.abandoned = executor, count, abandoned
     # BLAS would oversubscribe the pool. Overlapping calls unwind one stack, so that whichever
     # ends last restores the user's setting.
@@ -50,6 +56,8 @@ def threads(n_jobs: int | None) -> Iterator[None]:
         abandoned.set()
         vars(_state).clear()
         executor.shutdown(cancel_futures=True)
+        for worker in workers:  # the executor overlooks one whose start was interrupted
+            worker.join()
         _blas_limits.pop().restore_original_limits()
 
 

@@ -10,7 +10,6 @@ import spatialising as sp
 X, CODES, GRAPH = example()
 Y = 2 * CODES - 1
 LAMBDAS = np.geomspace(0.5, 0.005, 30)
-ROUNDING = 1.05  # the solver measures its violations in single precision
 
 
 @pytest.mark.parametrize("robustness", [0, 0.5, 1])
@@ -32,7 +31,7 @@ def test_is_optimal_at_every_lambda(options, robustness):
     path = sp.model.fit_path(sparse.csr_array(X), Y, GRAPH, lambdas=LAMBDAS, **options)
     assert path.converged.all()
     assert path.coef[[-1]].nnz > 5
-    assert path_violations(path, X, Y, GRAPH, **options).max() < 1e-3 * ROUNDING
+    assert path_violations(path, X, Y, GRAPH, **options).max() < 1e-3
 
 
 @given(
@@ -46,13 +45,13 @@ def test_the_default_grid_is_optimal_on_any_shape(n, d, robustness, rng):
     X, y = X[:, X.std(axis=0) > 0], 2 * codes - 1
     path = sp.model.fit_path(X, y, graph, robustness=robustness)
     assert path.converged.all()
-    assert path_violations(path, X, y, graph, robustness=robustness).max() < 1e-3 * ROUNDING
+    assert path_violations(path, X, y, graph, robustness=robustness).max() < 1e-3
 
 
 def test_many_tiles_and_blocks_of_rows_are_optimal_too():
     X, codes, graph = example(40_000, 40)
     path = sp.model.fit_path(sparse.csr_array(X), 2 * codes - 1, graph, lambdas=[0.1, 0.002])
-    assert path_violations(path, X, 2 * codes - 1, graph).max() < 1e-3 * ROUNDING
+    assert path_violations(path, X, 2 * codes - 1, graph).max() < 1e-3
 
 
 def test_genes_with_large_means_and_large_weights_are_optimal_too():
@@ -61,12 +60,12 @@ def test_genes_with_large_means_and_large_weights_are_optimal_too():
         {"penalty_weights": np.full(60, 300.0)},
     )
     path = sp.model.fit_path(shifted, Y, GRAPH, **options)
-    assert path_violations(path, shifted, Y, GRAPH, **options).max() < 1e-3 * ROUNDING
+    assert path_violations(path, shifted, Y, GRAPH, **options).max() < 1e-3
 
 
 def test_a_tight_tolerance_is_met():
     path = sp.model.fit_path(X, Y, GRAPH, lambdas=LAMBDAS, tol=1e-7)
-    assert path_violations(path, X, Y, GRAPH).max() < 1e-7 * ROUNDING
+    assert path_violations(path, X, Y, GRAPH).max() < 1e-7
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning:sklearn", "ignore:Inconsistent values")
@@ -148,7 +147,7 @@ def test_a_constant_gene_and_a_copy_are_never_selected():
 def test_a_fit_that_runs_out_of_steps_says_so(monkeypatch):
     monkeypatch.setattr("spatialising._solver.newton._MAX_SWEEPS", 1)
     path = sp.model.fit_path(X, Y, GRAPH, lambdas=[50, *LAMBDAS])
-    unmet = path_violations(path, X, Y, GRAPH) > 1e-3 * ROUNDING
+    unmet = path_violations(path, X, Y, GRAPH) > 1e-3
     assert unmet.any()
     assert not path.converged[unmet].any()
 

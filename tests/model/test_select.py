@@ -139,7 +139,7 @@ def test_potts_is_optimal_at_every_lambda(alpha, bound):
             reference.beta_violation((r * votes).sum(), beta, -bound, bound),
             *abs(r.sum(axis=0)),
         ]
-        assert max(violations) < 1.05e-3 * lambda_
+        assert max(violations) < 1e-3 * lambda_
     assert all(code in fit.selected for code, fit in enumerate(fits))
 
 

@@ -139,7 +139,7 @@ def keep_entries(
     out_indices: np.ndarray,
     out_values: np.ndarray,
 ) -> None:
-    """Copy the entries whose `new_index` is not negative. `found` is room for a run and one more."""
+    """Copy the entries whose `new_index` is not negative. `found` is longer than any run."""
     n = np.uint64(0)
     for i in range(len(bounds)):
         count = np.uint64(0)

@@ -30,20 +30,22 @@ def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.
         return _gram(list(objective.design(chunk)), curvature, boost[chunk], objective.size)
 
     total = np.zeros((objective.size, objective.size), np.float32)
-    for matrix in parallel_stream(part, _chunks(objective, rows)):
+    for matrix in parallel_stream(part, chunks(objective, rows)):
         total += matrix
+    if missed:  # chance correlations in the sample would make some directions look flat
+        total.flat[:: objective.size + 1] *= 1 + objective.size / (2 * n_samples)
     # A rare column may have no entry in the sample, so credit each with part of one.
     total.flat[:: objective.size + 1] += 0.25 * missed / objective.variance / response.n_outputs
     return total / np.float32(n)
 
 
-def _chunks(objective: Objective, rows: np.ndarray) -> list[np.ndarray]:
+def chunks(objective: Objective, rows: np.ndarray) -> list[np.ndarray]:
     """`rows`, cut so that the dense design of each piece is small."""
     size = max(_CHUNK_VALUES // objective.size, 512)
     return np.array_split(rows, -(-len(rows) // size))
 
 
-def _chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
+def chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
     """Each row's derivative in the parameters, from its `slopes` in the outputs."""
     if len(design) == 1:
         return design[0][1] * slopes[0].astype(np.float32)
@@ -64,6 +66,6 @@ def _gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) 
     for (parameters, _), block in zip(design, blocks, strict=True):
         result[np.ix_(parameters, parameters)] += block
     for sign, vector in curvature.outer:
-        columns = _chain(design, vector * np.sqrt(weights), size)
+        columns = chain(design, vector * np.sqrt(weights), size)
         result += sign * (columns @ columns.T)
     return result

@@ -16,8 +16,9 @@ from .objective import Objective
 from .quadratic import MAX_UPDATES, Penalty, QuadraticModel
 
 _MAX_SWEEPS = 300
-_SAMPLES_A_PARAMETER = 5, 30
+_SAMPLES_A_PARAMETER = 3, 30
 _FLOPS_AN_ENTRY = 250
+_NEAR = 0.85  # of the pull that lets a feature in
 _MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is judged as if centred there
 
 
@@ -43,7 +44,8 @@ def lasso(
         uncentred = uncentre(gradient, offset, gradient[objective.intercept_of])
         return penalty.violation(points, uncentred) * units
 
-    return minimise(objective, start, penalty, lambda loss: tol * lambdas, as_given, units.max())
+    tolerance = 0.9 * tol * lambdas  # the rest is left for rounding
+    return minimise(objective, start, penalty, lambda loss: tolerance, as_given, units.max())
 
 
 def uncentre(gradient: np.ndarray, offset: np.ndarray, drift: np.ndarray) -> np.ndarray:
@@ -85,7 +87,7 @@ def minimise(
 
     now = evaluate(np.clip(start, penalty.lower, penalty.upper), np.full(LANES, 0.3))
     damping, model = np.ones(LANES), None
-    n_samples = _first_sample_size(objective)
+    n_models = 0
     for sweep in range(_MAX_SWEEPS + 1):
         violation = penalty.violation(now.points, now.gradient)
         error = worst = violation.max(axis=0)
@@ -95,8 +97,8 @@ def minimise(
         if not pending.any() or sweep == _MAX_SWEEPS:
             break
         if model is None or model.n_updates == MAX_UPDATES:
-            model = _model(objective, now, penalty, pending, n_samples)
-            n_samples *= 4
+            model = _model(objective, now, penalty, pending, 4**n_models)
+            n_models += 1
 
         live = np.flatnonzero(((now.points != 0) | (violation > 0))[:, pending].any(axis=1))
         accuracy = np.where(pending, 0.03 * worst, np.inf)
@@ -117,18 +119,25 @@ class _Iterate(NamedTuple):
     value: np.ndarray
 
 
-def _first_sample_size(objective: Objective) -> int:
-    """Rows for a Hessian: more of them save sweeps, but each costs the square of the size."""
-    affordable = _FLOPS_AN_ENTRY * objective.n_entries / objective.size**3
-    return max(int(np.clip(affordable, *_SAMPLES_A_PARAMETER) * objective.size), 1000)
-
-
 def _model(
-    objective: Objective, now: _Iterate, penalty: Penalty, pending: np.ndarray, n_samples: int
+    objective: Objective, now: _Iterate, penalty: Penalty, pending: np.ndarray, effort: int
 ) -> QuadraticModel:
     """A fresh model, from the Hessian in the middle one of the pending lanes."""
-    lane = np.flatnonzero(pending)[pending.sum() // 2]
-    matrix = hessian(objective, objective.predictors(now.points[:, lane]), n_samples)
+    lane, n_free = np.flatnonzero(pending)[pending.sum() // 2], objective.problem.n_free
+    is_near = ((now.points != 0) | (abs(now.gradient) >= _NEAR * penalty.l1)).any(axis=1)
+    is_near[:n_free] = True
+    near = Objective(objective.problem, objective.features[is_near[n_free:]])
+    # More rows save sweeps, but each costs the square of the size.
+    affordable = np.clip(
+        _FLOPS_AN_ENTRY * objective.n_entries / near.size**3, *_SAMPLES_A_PARAMETER
+    )
+    n_samples = effort * max(affordable * near.size, 1000)
+    block = hessian(near, objective.predictors(now.points[:, lane]), n_samples)
+    # The others are unlikely to move, so a cautious diagonal does for them.
+    matrix = np.diag(
+        (2 * block.diagonal()[objective.intercept_of] * objective.variance).astype(np.float32)
+    )
+    matrix[np.ix_(is_near, is_near)] = block
     matrix.flat[:: objective.size + 1] += np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
     # Curvature fades as the fit improves, roughly in step with the loss.
     return QuadraticModel(matrix, np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10))

@@ -14,7 +14,7 @@ from spatialising._threads import parallel_map
 
 from .losses import Response
 
-_SPAN_ENTRIES = 2**19  # enough work to be worth a task
+_SPAN_ENTRIES = 2**20  # enough work to be worth a task
 _SPAN_ROWS = 2**15  # few enough for their predictors to stay in the cache
 
 
@@ -103,22 +103,10 @@ class Objective:
     def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean loss and its gradient, in one sweep over the columns."""
         parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self._spans)
-        loss, products = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        return loss / self.problem.store.n_rows, self._contract(products)
-
-    def row_changes(self, directions: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """How each row's loss, of these `slopes`, changes along `directions`: (rows, `LANES`)."""
-        coef = self._expand(directions).astype(slopes.dtype)
-        parts = [np.einsum("ci,cil->il", slopes[:, s], self._predict(coef, s)) for s in self._spans]
-        return np.concatenate(parts)
-
-    def weighted_gradient(self, weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """The mean of the rows' gradients times `weights`: the transpose of `row_changes`."""
-        parts = (
-            self._multiply(np.einsum("ci,il->cil", slopes[:, s], weights[s]), s)
-            for s in self._spans
-        )
-        return self._contract(sum(parts))
+        loss, raw = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+        raw -= self._mean[:, None] * raw[self._first][self._output]
+        n = self.problem.store.n_rows
+        return loss / n, self._sum_terms @ raw / (n * self.scale[:, None])
 
     def slopes(self, points: np.ndarray, dtype: Any, rows: slice) -> np.ndarray:
         """The derivative of each row's loss in its predictors, as (outputs, rows, `LANES`)."""
@@ -136,7 +124,8 @@ class Objective:
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
         """The precision that gets the gradient right to `accuracy`, relative to the loss."""
         offset = abs(self.offset).max()  # centring cancels that many digits, in each column
-        is_enough = offset < 30 and accuracy > 4e-7 * max(1, offset / 8)
+        noise = 4e-7 + 2e-5 / self.problem.store.n_rows**0.5  # the latter averages out over rows
+        is_enough = offset < 30 and accuracy > noise * max(1, offset / 8)
         return np.float32 if is_enough else np.float64
 
     def design(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -149,13 +138,10 @@ class Objective:
     def _sweep(self, coef: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
         slopes = self._predict(coef, span)
         loss = self.problem.response.to_slopes(slopes, span)
-        return loss, self._multiply(slopes, span)
-
-    def _multiply(self, slopes: np.ndarray, span: slice) -> np.ndarray:
-        products = np.zeros((len(self._column), LANES))
+        products = np.zeros(coef.shape)
         for terms, right in zip(self._terms, slopes, strict=True):
             self.problem.store.transpose_dot(self._column[terms], span, right, products[terms])
-        return products
+        return loss, products
 
     def _predict(self, coef: np.ndarray, span: slice) -> np.ndarray:
         predictors = aligned_zeros((len(self._terms), span.stop - span.start, LANES), coef.dtype)
@@ -168,11 +154,6 @@ class Objective:
         coef = points[self._parameter] / self._term_scale[:, None]
         coef[self._first] -= np.add.reduceat(self._mean[:, None] * coef, self._first)
         return coef
-
-    def _contract(self, products: Any) -> np.ndarray:
-        """The transpose of `_expand`, as a mean over the rows."""
-        centred = products - self._mean[:, None] * products[self._first][self._output]
-        return self._sum_terms @ centred / (self.problem.store.n_rows * self.scale[:, None])
 
     def _by_parameter(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._parameter, values) / np.bincount(self._parameter)

@@ -23,7 +23,9 @@ from .steps import Step, extrapolate
 
 GRID_RATIO = 0.9
 _WIDEST_STEP = 0.7  # wider gaps in a given grid are bridged, for warm starts and screening
-_NEWCOMERS_A_STEP = 6
+_BATCH = 4 * LANES
+_NEWCOMERS_A_STEP, _GROWTH = 6, 2  # room for likely features: by steps, and by features held
+_SPENT = 0.4  # once this share of the likely have joined, the forecast has run out
 _STEPS_PAST_BEST = 3
 _NEAR = 2  # times λ: past the best, a feature with less pull cannot pay for itself
 _NO_FEATURES = np.empty(0, np.intp)
@@ -77,7 +79,7 @@ class Path:
         self._weights = np.tile(weights, problem.response.n_outputs)
         self._asked, self._judge, self._tol = lambdas, judge, tol
         self._screen = Screen(problem.store.matrix.moments)
-        self._upcoming = np.empty(0)
+        self._upcoming = self._batch = np.empty(0)
         self._trail: list[Step] = []  # with the steps that only bridge gaps
         self._blocks: list[_Block] = []
         self._drafts: dict[float, Step] = {}  # failed their check, but make good starts
@@ -90,11 +92,6 @@ class Path:
     def fraction_done(self) -> float:
         """A guess, for progress bars."""
         return len(self._trail) / (len(self._trail) + min(len(self._upcoming), 3 * LANES))
-
-    @property
-    def _batch(self) -> np.ndarray:
-        # The same wherever X lies: where two λ all but tie, another batch could pick the other.
-        return self._upcoming[: 4 * LANES]
 
     @property
     def _seen(self) -> list[Step]:
@@ -115,22 +112,24 @@ class Path:
             kept.append(self._working)
         self._working = np.unique(np.concatenate([*kept, self._due]))
         self._working_from = len(self._trail)
-        lambdas, room = self._batch, len(self._working)
+        self._batch = lambdas = self._upcoming[:_BATCH]
+        room = _GROWTH * len(self._working)
         if self._asked is None and self._judge.scores(self._seen).argmin() < len(self._seen) - 1:
             # Past its best the path ends soon, and further down it would meet only noise.
             lambdas, room = lambdas[: len(self._drafts) + _STEPS_PAST_BEST], 0
+            self._batch = self._batch[: -(-len(lambdas) // LANES) * LANES]
         room += _NEWCOMERS_A_STEP * len(lambdas)
         self._likely = self._screen.likely(lambdas, self._working, room)
         return self._working, self._likely
 
     def _fit_batch(self) -> None:
         number = self.problem.store.number
-        is_fetched = number[self._likely % len(number)] >= 0
-        self._working = np.union1d(self._working, self._likely[is_fetched])
-        objective = Objective(self.problem, self._working)
-        trail, batch = list(self._trail), self._batch
+        likely = self._likely[number[self._likely % len(number)] >= 0]
+        kept, trail, batch = self._working, list(self._trail), self._batch
         for first in range(0, len(batch), LANES):
             lambdas = batch[first : first + LANES]
+            self._working = np.union1d(kept, self._screen.expected(likely, lambdas[-1]))
+            objective = Objective(self.problem, self._working)
             padded = np.append(lambdas, lambdas[-1:].repeat(LANES - len(lambdas)))
             start = extrapolate(trail, objective, padded)
             for lane, lambda_ in enumerate(padded):
@@ -141,6 +140,8 @@ class Path:
                 trail.append(step)
                 if self._asked is None and self._judge.has_seen_enough(trail):
                     return
+            if np.isin(likely, trail[-1].features).sum() > _SPENT * max(len(likely), 8 * LANES):
+                return  # further steps would need features that are not here
 
     def _record(self, objective: Objective, solution: Solution, lambdas: np.ndarray) -> list[Step]:
         judged, strain = self._judge.loss(objective, solution), _strain(objective, solution)
@@ -164,8 +165,8 @@ class Path:
                 self._screen.observe(step.lambda_, gradient)
                 if not self._drafts:
                     pull = np.maximum(abs(gradient), abs(uncentre(gradient, offset, drift)))
-                    limit = step.lambda_ * (1 + self._tol)
-                    self._due = self._screen.refuting(pull - limit, self._working)
+                    limit = step.lambda_ * (1 + 0.95 * self._tol)
+                    self._due = self._screen.refuting(pull - limit, step.objective.features)
                 if len(self._due):
                     self._keep_draft(step, gradient)
                 else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from spatialising._matrix import Moments
 
-_LIKELY = 0.8  # of the pull that lets a feature in
+_LIKELY = 0.75  # of the pull that lets a feature in
 _ROOM_TO_REFUTE = 64
 
 
@@ -31,11 +31,19 @@ class Screen:
         (before, old), (latest, new) = self._seen[0], self._seen[-1]
         self._seen = deque([(latest, new)], self._seen.maxlen)
         # Between changes of the active set, gradients are nearly linear in λ.
-        slope = (new - old) / (latest - before) if latest < before else 0
-        end = lambdas[-1]
-        outlook = np.maximum(abs(new + slope * min(end - latest, 0)) / end, abs(new) / latest)
+        self._slope = (new - old) / (latest - before) if latest < before else 0 * new
+        outlook = self._outlook(slice(None), lambdas[-1])
         outlook[kept] = 0
         return self._best(np.flatnonzero(outlook > _LIKELY), outlook, kept, room)
+
+    def expected(self, features: np.ndarray, lambda_: float) -> np.ndarray:
+        """Those of the `likely` features that may have joined by `lambda_`."""
+        return features[self._outlook(features, lambda_) > _LIKELY]
+
+    def _outlook(self, features: np.ndarray | slice, lambda_: float) -> np.ndarray:
+        latest, gradient = self._seen[-1][0], self._seen[-1][1][features]
+        forecast = gradient + self._slope[features] * min(lambda_ - latest, 0)
+        return np.maximum(abs(forecast) / lambda_, abs(gradient) / latest)
 
     def _best(
         self, found: np.ndarray, merit: np.ndarray, held: np.ndarray, room: int

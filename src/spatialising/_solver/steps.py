@@ -9,7 +9,7 @@ import numpy as np
 from .objective import Objective
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """The solution at one λ. `point` belongs to `objective`."""
 

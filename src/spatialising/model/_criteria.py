@@ -2,10 +2,12 @@
 
 Where `max_beta` holds the coupling back, the fit leaves some smoothness of the labels unexplained.
 Any smooth gene can take up a share of that, and its gain grows with N while BIC's price does not.
-So two rules apply there, and only there: see `_surcharges` and `_enters_free`.
+So two rules apply there, and only there: see `_pay`.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +48,7 @@ class Criterion:
     def begin(self, null: Step) -> None:
         # The dispersion is fixed without genes: one that moves along the path lets in decoys.
         self._null, response = null, null.objective.problem.response
+        self._paid, self._scores = {null: 0.0}, dict[Step, Any]()
         self._dispersion = response.dispersion(null.objective.predictors(null.point))
 
     def deviance(self, loss: Sequence[float] | np.ndarray | float) -> np.ndarray:
@@ -57,14 +60,14 @@ class Criterion:
         return solution.loss
 
     def scores(self, steps: Sequence[Step]) -> np.ndarray:
-        paid = self._price * np.diff([0] + [len(step.features) for step in steps])
-        if self._smoothness is not None and any(step.strain for step in steps):
-            paid += self._surcharges(steps, self._smoothness)
-            paid[[self._enters_free(step) for step in steps]] = 0
-        scores = self.deviance([step.judged_loss for step in steps]) + np.cumsum(paid)
-        if self._max_genes is not None:
-            scores[[_most_genes(step) > self._max_genes for step in steps]] = np.inf
-        return scores
+        for before, step in pairwise([self._null, *steps]):
+            if step not in self._scores:
+                paid = self._paid[step] = self._paid[before] + self._pay(before, step)
+                is_allowed = self._max_genes is None or _most_genes(step) <= self._max_genes
+                self._scores[step] = (
+                    self.deviance(step.judged_loss) + paid if is_allowed else np.inf
+                )
+        return np.array([self._scores[step] for step in steps])
 
     def has_seen_enough(self, steps: Sequence[Step]) -> bool:
         scores, deviance = self.scores(steps), self.deviance([step.loss for step in steps])
@@ -75,32 +78,39 @@ class Criterion:
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
         return bool(turned or separated or exhausted)
 
-    def _surcharges(self, steps: Sequence[Step], smoothness: Smoothness) -> np.ndarray:
-        """What more each step's new genes pay: they must be worth a slightly looser bound."""
-        counts = [len(step.features) for step in steps]
-        shares = np.ones(sum(counts))
-        if self._n_cells > _SMALL_SECTION:  # beyond that, the charge grows only for smooth genes
-            moran = smoothness.of(np.concatenate([_outputs_and_genes(step)[1] for step in steps]))
-            shares = np.clip(moran / _FULLY_SMOOTH, _SMALL_SECTION / self._n_cells, 1)
-        entering = np.diff(
-            np.bincount(np.arange(len(steps)).repeat(counts), shares, len(steps)), prepend=0
+    def _pay(self, before: Step, step: Step) -> float:
+        """For the genes that enter between two steps, less those that leave."""
+        count = len(step.features) - len(before.features)
+        if self._smoothness is None or not step.strain:
+            return count * self._price
+        if self._enters_free(step):
+            return 0.0
+        # A gene must be worth more than a slightly looser bound would be. It serves the border of
+        # one group, and each border has two sides.
+        border = min(2 / step.objective.problem.response.n_outputs, 1)
+        surcharge = _LOOSENING * border * float(self.deviance(step.strain))
+        if self._n_cells <= _SMALL_SECTION:
+            return count * (self._price + surcharge)
+        # With more cells, the surcharge keeps growing only for genes that are smooth themselves.
+        moran = self._smoothness.of(_outputs_and_genes(before, step)[1])
+        shares = np.clip(moran / _FULLY_SMOOTH, _SMALL_SECTION / self._n_cells, 1)
+        return count * self._price + surcharge * (
+            shares.sum() - 2 * shares[: len(before.features)].sum()
         )
-        # A gene serves the border of one group, and each border has two sides.
-        border = min(2 / self._null.objective.problem.response.n_outputs, 1)
-        return _LOOSENING * border * entering * self.deviance([step.strain for step in steps])
 
     def _enters_free(self, step: Step) -> bool:
         """The leading genes are too shrunk to pay, so they need only be beyond chance."""
         shrinkage = step.lambda_ / self._null.lambda_
-        if not step.strain or shrinkage < GRID_RATIO - 1e-6:
+        if shrinkage < GRID_RATIO - 1e-6:
             return False
         # Unshrunk, a quadratic loss would fall by gain / (1 − shrinkage²).
         gain = self.deviance(self._null.loss - step.loss)
         return bool(gain > self._beyond_chance * (1 - shrinkage**2))
 
 
-def _outputs_and_genes(step: Step) -> tuple[np.ndarray, np.ndarray]:
-    return np.divmod(step.features, step.objective.problem.store.matrix.shape[1])
+def _outputs_and_genes(*steps: Step) -> tuple[np.ndarray, np.ndarray]:
+    features = np.concatenate([step.features for step in steps])
+    return np.divmod(features, steps[0].objective.problem.store.matrix.shape[1])
 
 
 def _most_genes(step: Step) -> int:

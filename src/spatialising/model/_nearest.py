@@ -40,7 +40,7 @@ def nearest_ranks(points: np.ndarray, k: int, seed: int) -> np.ndarray:
         nearest[ranks] = np.take_along_axis(found, best, axis=1)
         return ranks[~far[:, -1]] if width < tree.n else ranks[:0]
 
-    steps = _SEARCH_STEPS
+    steps = list(_SEARCH_STEPS)
     # On a lattice nearly every cell has ties, and the narrowest search would be wasted.
     probe = pending[:: max(1, len(pending) // 256)]
     if len(settle(probe, steps[0])) > len(probe) / 3:

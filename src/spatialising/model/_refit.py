@@ -1,21 +1,23 @@
 """Estimates for a given set of genes: the fit without an L1 penalty, and its standard errors."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from spatialising._lanes import LANES
-from spatialising._matrix import lane_multiplier
-from spatialising._solver.hessian import hessian
+from spatialising._solver.hessian import chain, chunks, hessian
 from spatialising._solver.newton import Solution, refit
 from spatialising._solver.objective import Objective
 from spatialising._solver.quadratic import Penalty
-from spatialising._threads import parallel_map
+from spatialising._threads import parallel_stream
 
 # A normal prior with a standard deviation of 30 on each scaled coefficient. It is felt only where
 # the labels separate, and there it keeps the estimates finite.
 _PRIOR_PRECISION = 30.0**-2
+_PANEL_VALUES = 2**22
+_NEGLIGIBLE, _FEW_ROWS = 1e-3, 2**14
 
 
 class Errors(NamedTuple):
@@ -73,14 +75,11 @@ def standard_errors(
     # Scores sum to zero, so where most pairs are neighbours the edge term only cancels the rest.
     has_edge_term = graph.nnz <= n**1.5
     if has_edge_term:
-        edges = sparse.csr_array((np.ones(graph.nnz, dtype), graph.indices, graph.indptr), (n, n))
-        middle = (_score_products(objective, slopes, edges) + prior)[free]
+        middle = (_score_products(objective, slopes, graph) + prior)[free]
         values = np.linalg.eigvalsh(middle)
         has_edge_term = values.min(initial=0) >= -1e-6 * values.max(initial=0)
     if not has_edge_term:
-        middle = (
-            _score_products(objective, slopes, sparse.csr_array((n, n), dtype=dtype)) + prior
-        )[free]
+        middle = (_score_products(objective, slopes, sparse.csr_array((n, n))) + prior)[free]
 
     se = np.full(objective.size, np.nan)
     se[estimated] = np.sqrt(abs(((inverse @ middle) * inverse).sum(axis=1)))
@@ -89,17 +88,40 @@ def standard_errors(
 
 
 def _score_products(
-    objective: Objective, slopes: np.ndarray, edges: sparse.csr_array
+    objective: Objective, slopes: np.ndarray, graph: sparse.csr_array
 ) -> np.ndarray:
-    """SᵀS + SᵀBS, `LANES` columns of its lower triangle at a time, without ever holding S."""
-    problem, size, add_neighbours = objective.problem, objective.size, lane_multiplier(edges)
+    """SᵀS + SᵀBS, a panel of columns at a time, so that S is never held whole."""
+    rows, problem = _influential_rows(slopes), objective.problem
+    edges = (graph[rows][:, rows] != 0).astype(np.float32)
+    pieces = chunks(objective, np.arange(len(rows)))
 
-    def columns(first: int) -> np.ndarray:
-        skipped = max(first - problem.n_free, 0)
-        rest = Objective(problem, objective.features[skipped:])
-        scores = rest.row_changes(np.eye(rest.size, LANES, skipped - first), slopes)
-        add_neighbours(scores, nearby := scores.copy())
-        return np.pad(rest.weighted_gradient(nearby, slopes), [(skipped, 0), (0, 0)])
+    def scores(objective: Objective, piece: np.ndarray) -> np.ndarray:
+        cells = rows[piece]
+        return chain(list(objective.design(cells)), slopes[:, cells], objective.size)
 
-    lower = np.tril(np.hstack(parallel_map(columns, range(0, size, LANES)))[:, :size])
-    return problem.store.n_rows * (lower + np.tril(lower, -1).T)
+    def multiply(panel: np.ndarray, piece: np.ndarray) -> np.ndarray:
+        span = slice(piece[0], piece[-1] + 1)
+        return scores(objective, piece) @ (panel[span] + edges[span] @ panel)
+
+    products = np.empty((objective.size, objective.size))
+    n_panels = -(-len(rows) * objective.size // max(_PANEL_VALUES, 64 * len(rows)))
+    for features in np.array_split(np.arange(len(objective.features)), n_panels):
+        part = Objective(problem, objective.features[features])
+        panel = np.empty((len(rows), part.size), np.float32)
+        for piece, block in zip(
+            pieces, parallel_stream(partial(scores, part), pieces), strict=True
+        ):
+            panel[piece[0] : piece[-1] + 1] = block.T
+        total = np.zeros((objective.size, part.size))
+        for product in parallel_stream(partial(multiply, panel), pieces):
+            total += product
+        products[:, np.r_[: problem.n_free, problem.n_free + features]] = total
+    return (products + products.T) / 2
+
+
+def _influential_rows(slopes: np.ndarray) -> np.ndarray:
+    """All but those predicted so well that their scores do not show in any error."""
+    sizes = (slopes.astype(np.float64) ** 2).sum(axis=0)
+    rising = np.sort(sizes)
+    n_negligible = int(rising.cumsum().searchsorted(_NEGLIGIBLE * sizes.sum()))
+    return np.flatnonzero(sizes >= rising[min(n_negligible, max(len(sizes) - _FEW_ROWS, 0))])

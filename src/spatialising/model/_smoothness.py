@@ -1,5 +1,8 @@
 """How smooth genes are on the graph: Moran's I, worked out only for those that are asked for."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -15,17 +18,19 @@ class Smoothness:
     def of(self, genes: np.ndarray) -> np.ndarray:
         """For genes that the store has fetched."""
         unknown = np.unique(genes[np.isnan(self._known[genes])])
-        if len(unknown):
-            self._measure(unknown)
+        for first in range(0, len(unknown), LANES):
+            batch = unknown[first : first + LANES]
+            self._known[batch] = self._measure(self._store.number[batch])
         return self._known[genes]
 
-    def _measure(self, genes: np.ndarray) -> None:
-        store, graph = self._store, self._graph.astype(np.float32)
-        add_neighbours, total_weight = lane_multiplier(graph), abs(graph.data).sum(dtype=np.float64)
-        for first in range(0, len(genes), LANES):
-            batch = np.resize(genes[first : first + LANES], LANES)
-            columns = store.number[batch]
-            standard = store.mean[columns], store.sd[columns]
-            own = store.dense(columns, np.arange(store.n_rows), *standard).T.copy()
-            add_neighbours(own, nearby := np.zeros_like(own))
-            self._known[batch] = (own.T @ nearby).diagonal() / total_weight
+    def _measure(self, columns: np.ndarray) -> np.ndarray:
+        store, own = self._store, np.zeros((self._store.n_rows, LANES), np.float32)
+        standard = store.mean[columns], store.sd[columns]
+        own[:, : len(columns)] = store.dense(columns, np.arange(store.n_rows), *standard).T
+        add_neighbours, total_weight = self._product
+        add_neighbours(own, nearby := np.zeros_like(own))
+        return (own.T @ nearby).diagonal()[: len(columns)] / total_weight
+
+    @cached_property
+    def _product(self) -> tuple[Callable[..., None], float]:
+        return lane_multiplier(self._graph.astype(np.float32)), abs(self._graph.data).sum()
