@@ -125,6 +125,17 @@ def test_follows_a_partial_or_an_empty_selection(section, options):
     )
 
 
+def test_a_scattered_group_survives_a_selection_that_did_not_test_it():
+    adata = sp.sim.tissue(900, 12, n_domains=3, n_markers=1, beta=5)
+    rng = np.random.default_rng(0)
+    rare = rng.random(900) < 0.03
+    adata.X = np.column_stack([adata.X.toarray()[:, :-1], rng.normal(5 * rare)])
+    adata.obs["domain"] = sp.sim.scramble(np.where(rare, "rare", adata.obs["domain"]), 0.1)
+    summary = repaired(adata, groups="domain_1")
+    assert (adata.obs["ising_denoised"][rare] == "rare").mean() > 0.8
+    assert set(summary["coefficients"]["group"]) == {"domain_1"}
+
+
 def test_the_seed_decides_and_the_order_of_rows_does_not(section):
     shuffled = section[np.random.default_rng(0).permutation(900)].copy()
     repaired(section), repaired(shuffled)

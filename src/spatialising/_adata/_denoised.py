@@ -43,23 +43,28 @@ def denoised_columns(key: str) -> tuple[str, str]:
     return f"{key}_denoised", f"{key}_error_prob"
 
 
-def read_noisy_labels(selection: Selection, k: int) -> NoisyLabels:
+def read_noisy_labels(
+    selection: Selection, k: int, more_markers: list[tuple[str, str]]
+) -> NoisyLabels:
+    """The genes are the selected ones, and `more_markers`: pairs of a group and a gene."""
     inputs = [selection.params["labels_key"], *selection.params["covariates"]]
     for name in set(inputs).intersection(denoised_columns(selection.key)):
         raise ValueError(
             f"The selection {selection.key!r} was fitted on adata.obs[{name!r}], which this call "
             "would overwrite. Run sp.tl.ising_select with another key_added first."
         )
-    cells, coefficients = selection.cells, selection.result["coefficients"]
+    cells, stored = selection.cells, selection.result["coefficients"]
+    pairs = [*zip(stored["group"], stored["gene"], strict=True), *more_markers]
+    markers = pd.DataFrame(pairs, columns=["group", "gene"])
     names = pd.util.hash_array(cells.obs_names.to_numpy(object)[cells.rows], categorize=False)
     order = np.lexsort([names, *(() if cells.positions is None else cells.positions.T)])
-    groups, genes = pd.Index(sorted(cells.groups)), pd.Index(sorted(set(coefficients["gene"])))
+    groups, genes = pd.Index(sorted(cells.groups)), pd.Index(sorted(set(markers["gene"])))
     X = sparse.csc_array((len(order), 0), dtype=np.float32)
     if len(genes):
         expression = selection.expression(genes)
         X = expression.matrix.read(expression.find(genes)).tocsr()[order].tocsc()
     selected = np.zeros((len(groups), len(genes)), bool)
-    selected[_places(coefficients, groups, genes)] = True
+    selected[_places(markers, groups, genes)] = True
     codes, covariates = groups.get_indexer(cells.groups)[cells.codes[order]], selection.covariates()
     covariates = None if covariates is None else covariates[order]
     graph = cells.graph(k)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from anndata import AnnData
 
-from .._adata import Target, log, progress_bar, reopen, scanpy_threads
+from .._adata import Selection, Target, log, progress_bar, reopen, scanpy_threads
 from .._adata._denoised import read_noisy_labels, write_denoised
 from ..model._denoise import denoise
 from ..model._graph import check_k
+from ..model._select import Settings, fit_groups
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -35,7 +36,8 @@ def ising_denoise(
     ----------
     adata
         An object that holds a result of :func:`ising_select`. Its cells, slides, layer and
-        covariates are used again.
+        covariates are used again. If it tested only some `groups` against the rest, genes are
+        selected for the others too, and not stored.
     key
         That result's `key_added`.
     k
@@ -79,7 +81,7 @@ def ising_denoise(
     selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
     log("info", f"repairing the labels of {selection.params['labels_key']!r}")
     with scanpy_threads(n_jobs), progress_bar("repairing labels") as progress:
-        noisy = read_noisy_labels(selection, k)
+        noisy = read_noisy_labels(selection, k, _markers_of_untested(selection))
         repair = denoise(
             noisy.X, noisy.selected, noisy.codes, noisy.graph, noisy.covariates, generator, progress
         )
@@ -88,3 +90,20 @@ def ising_denoise(
     log("info", f"    about {repair.error_probability.mean():.1%} of them are wrong")
     log("hint", f"added obs['{key}_denoised'], obs['{key}_error_prob'] and uns['{key}']['denoise']")
     return returned
+
+
+def _markers_of_untested(selection: Selection) -> list[tuple[str, str]]:
+    """Without genes of its own, a scattered group would be outvoted by its neighbours."""
+    cells, chosen = selection.cells, selection.params
+    untested = [group for group in cells.groups if group not in cells.tested]
+    if not untested or len(cells.groups) == 2 or cells.reference is not None:
+        return []  # the tested groups' genes already set the other one apart
+    expression, graph = selection.candidates(), cells.graph(chosen["k"])
+    settings = Settings(chosen["robustness"], chosen["criterion"], max_beta=chosen.get("max_beta"))
+    labels = [cells.signs(group) for group in untested]
+    fits = fit_groups(expression.matrix, labels, graph, settings, selection.covariates())
+    return [
+        (group, gene)
+        for group, fit in zip(untested, fits, strict=True)
+        for gene in expression.names[fit.selected]
+    ]
