@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -8,11 +9,16 @@ PATH = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
 
 
 @pytest.mark.parametrize(
-    "y", [[0, 1], [True, True], ["a", "b"], [1, np.nan], [1, None], [], [[1, -1]], 1]
+    "y", [[0, 1], [True, True], ["a", "b"], [1, np.nan], [1, None], [1, pd.NA], [], [[1, -1]], 1]
 )
 def test_bad_labels(y):
     with pytest.raises(ValueError, match="y must"):
         as_labels(y)
+
+
+def test_the_message_names_the_argument():
+    with pytest.raises(ValueError, match="train must hold"):
+        as_labels([0, 1], "train")
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])

@@ -38,3 +38,8 @@ def test_a_fraction_outside_the_unit_interval_is_refused(contaminate, fraction):
 def test_scramble_needs_two_labels_and_none_missing(labels):
     with pytest.raises(ValueError, match="two different"):
         sp.sim.scramble(labels, 0.5)
+
+
+def test_nan_in_a_list_of_strings_is_not_a_label():
+    with pytest.raises(ValueError, match="no missing"):
+        sp.sim.scramble(["a", "b", np.nan], 0.5)

@@ -37,3 +37,9 @@ def test_anndata_holds_the_same_draw():
 def test_more_active_genes_than_genes_is_refused():
     with pytest.raises(ValueError, match="cannot exceed"):
         sp.sim.design(sp.sim.lattice(5), 2, 3)
+
+
+def test_a_row_of_a_path_can_be_scored():
+    data = sp.sim.design(sp.sim.lattice(200), 6, 2)
+    coef = sp.model.fit_path(data.X, data.y, data.graph, lambdas=0.02, beta=data.beta).coef
+    assert data.score(coef[0]).l1 == pytest.approx(abs(coef.toarray() - data.coef).sum())

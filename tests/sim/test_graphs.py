@@ -80,3 +80,8 @@ def test_a_graph_without_edges_stays_empty():
 def test_bad_input(name, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(sp.sim, name)(*arguments)
+
+
+def test_block_probabilities_need_only_be_symmetric_up_to_rounding():
+    rounded, exact = (sp.sim.stochastic_block([9, 9], [[1, 0.3], [p, 1]]) for p in (0.1 + 0.2, 0.3))
+    assert (rounded != exact).nnz == 0

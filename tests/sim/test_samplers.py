@@ -98,3 +98,10 @@ def test_a_frozen_model_keeps_its_start_and_the_start_is_not_edited():
 def test_bad_input(sampler, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(sp.sim, sampler)(**{"graph": 1 - np.eye(3), "beta": 0.1} | options)
+
+
+def test_a_field_by_node_is_not_taken_for_that_many_classes():
+    graph = sp.sim.lattice(5)
+    with pytest.raises(ValueError, match="a column for each class"):
+        sp.sim.potts(graph, 0.5, np.zeros(5))
+    assert (sp.sim.potts(graph, 0.5, [0, 0, 0, 20, 0], n_classes=5) == 3).all()

@@ -8,18 +8,20 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 
-def as_labels(y: ArrayLike, *, many: bool = False) -> NDArray[np.float64]:
+def as_labels(y: ArrayLike, name: str = "y", *, many: bool = False) -> NDArray[np.float64]:
     """Labels as floats ±1: one vector, or with `many` also one row for each sample."""
     labels = np.asarray(y)
     if labels.ndim not in ((1, 2) if many else (1,)) or labels.size == 0:
         expected = "(N,) or (n_samples, N)" if many else "(N,)"
-        raise ValueError(f"y must be non-empty with shape {expected}, not {labels.shape}.")
+        raise ValueError(f"{name} must be non-empty with shape {expected}, not {labels.shape}.")
+    if labels.dtype == object:  # pandas' NA refuses to be compared
+        labels = np.where(np.vectorize(isinstance)(labels, Real), labels, labels.astype(str))
     valid = (labels == 1) | (labels == -1)
     if labels.dtype == bool or not valid.all():
         found = labels[~valid][:1].tolist() or [True]
         raise ValueError(
-            f"y must hold only -1 and +1, but it holds {found[0]!r}. "
-            "Recode it, for example with np.where(y == positive_label, 1, -1)."
+            f"{name} must hold only -1 and +1, but it holds {found[0]!r}. "
+            f"Recode it, for example with np.where({name} == positive_label, 1, -1)."
         )
     return labels.astype(np.float64, copy=False)
 

@@ -63,7 +63,7 @@ def influence(
     True
     """
     t, beta, robustness = (
-        as_labels(t, many=True),
+        as_labels(t, "t", many=True),
         as_number(beta, "beta"),
         as_robustness(robustness),
     )

@@ -110,8 +110,8 @@ def predict_held_out(
     >>> round(result.beta, 1), result.probability.shape
     (0.8, (5, 2500))
     """
-    test, robustness = as_labels(test, many=True), as_robustness(robustness)
-    graph = as_graph(graph, test.shape[-1])
+    train, test = as_labels(train, "train", many=True), as_labels(test, "test", many=True)
+    graph, robustness = as_graph(graph, test.shape[-1]), as_robustness(robustness)
     estimates = np.atleast_1d(estimate_beta(train, graph, robustness=robustness).beta)
     if len(unusable := np.flatnonzero(~np.isfinite(estimates))):
         raise ValueError(

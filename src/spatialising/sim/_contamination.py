@@ -48,9 +48,10 @@ def scramble(labels: ArrayLike, fraction: float, *, rng: Seed = 0) -> NDArray:
     """
     import pandas as pd
 
-    labels = np.asarray(labels)
+    # Among strings in a list, NumPy would turn NaN into the label "nan".
+    labels, missing = np.asarray(labels), pd.isna(np.asarray(labels, dtype=object))
     codes, classes = pd.factorize(labels.ravel(), sort=True)
-    if len(classes) < 2 or (codes < 0).any():
+    if len(classes) < 2 or np.any(missing):
         raise ValueError("labels must hold at least two different values, and no missing ones.")
     codes, rng = codes.reshape(labels.shape), _generator(rng)
     chosen = _choose(codes.shape, fraction, rng)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import sparse
 
 from spatialising.model._checks import as_count, as_graph, as_number
@@ -34,9 +34,12 @@ class Design:
     coef: NDArray[np.float64]
     beta: float
 
-    def score(self, coef: ArrayLike, beta: float | None = None) -> Score:
-        """The l1 and l2 errors of `coef` (with `beta`, if given) and its false and missed genes."""
-        coef = np.asarray(coef, dtype=np.float64)
+    def score(self, coef: Any, beta: float | None = None) -> Score:
+        """The l1 and l2 errors of `coef` (with `beta`, if given) and its false and missed genes.
+
+        `coef` may be sparse, as a row of ``fit_path(...).coef`` is.
+        """
+        coef = np.asarray(coef.toarray() if sparse.issparse(coef) else coef, dtype=np.float64)
         if coef.shape != self.coef.shape:
             raise ValueError(f"coef must have shape {self.coef.shape}, not {coef.shape}.")
         error = np.append(coef - self.coef, 0 if beta is None else beta - self.beta)

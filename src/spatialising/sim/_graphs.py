@@ -74,13 +74,13 @@ def stochastic_block(
     >>> sp.sim.stochastic_block([2, 1], [[1, 0], [0, 1]], scale=False).toarray().tolist()
     [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
     """
-    sizes = [as_count(size, "each of sizes") for size in sizes]
+    sizes = [as_count(size, "each of sizes") for size in np.atleast_1d(sizes).tolist()]
     p = np.asarray(probabilities, dtype=np.float64)
     if not ((p >= 0) & (p <= 1)).all():
         raise ValueError("probabilities must lie in [0, 1].")
-    if p.shape != (len(sizes), len(sizes)) or (p != p.T).any():
+    if p.shape != (len(sizes), len(sizes)) or not np.allclose(p, p.T, rtol=1e-12, atol=0):
         raise ValueError(f"probabilities must be a symmetric {len(sizes)} × {len(sizes)} matrix.")
-    return _adjacency(lambda graph: graph.SBM(p.tolist(), sizes), scale, rng)
+    return _adjacency(lambda graph: graph.SBM(np.minimum(p, p.T).tolist(), sizes), scale, rng)
 
 
 def beta_model(propensities: ArrayLike, *, scale: bool = True, rng: Seed = 0) -> sparse.csr_array:

@@ -65,7 +65,7 @@ def gibbs(
     if initial is None:
         spins = random_spins(shape, rng)
     else:
-        spins = _spread(as_labels(initial, many=True), shape, "initial").astype(np.int8)
+        spins = _spread(as_labels(initial, "initial", many=True), shape, "initial").astype(np.int8)
     with threads(n_jobs):
         run_ising_chains(graph, beta, field, spins, n_sweeps, rng)
     return spins
@@ -94,7 +94,7 @@ def potts(
     field
         Shape ``(N, n_classes)``, or ``(n_classes,)`` for the same at every node.
     n_classes
-        Needed only without a field.
+        By default, the length of the last axis of `field`.
     graph, beta, n_samples, n_sweeps, initial, rng, n_jobs
         As in `gibbs`.
 
@@ -113,6 +113,11 @@ def potts(
     n_sweeps = as_count(n_sweeps, "n_sweeps")
     if n_classes is None and field is not None and np.ndim(field):
         n_classes = np.shape(field)[-1]
+        if np.shape(field) == shape[1:]:
+            raise ValueError(
+                f"field has one value for each of the {shape[1]} nodes, but needs a column for "
+                "each class. If there really are that many classes, pass n_classes."
+            )
     n_classes = as_count(n_classes, "n_classes (or the number of columns of field)", 2)
     fields = _finite(_spread(0.0 if field is None else field, (shape[1], n_classes), "field"))
     rng = np.random.default_rng(rng)
