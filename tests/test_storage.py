@@ -101,6 +101,16 @@ def test_every_plot(finished, name):
     assert colours == pytest.approx(expected[1], abs=5e-3)
 
 
+def test_plots_take_the_colours_saved_in_a_lazy_file(tmp_path):
+    adata = in_memory()[0].copy()
+    groups = adata.obs["domain"].cat.categories
+    adata.uns["domain_colors"] = [f"#00000{i}" for i in range(len(groups))]
+    plt.switch_backend("agg")
+    ax = sp.pl.criterion(stored(adata, "lazy_h5ad-csr", tmp_path), groups[1], show=False)
+    plt.close()
+    assert "#000001" in [line.get_color() for line in ax.lines]
+
+
 @cache
 def drawn_from_memory(name):
     return drawn(getattr(sp.pl, name), in_memory()[0])

@@ -80,10 +80,27 @@ def test_the_colour_scale_takes_numbers_and_percentiles(fitted):
     fitted.obs["depth"] = np.linspace(0, 200, fitted.n_obs)
     assert limits() == (0, 200)
     assert limits(vmin=10, vmax="p97.5") == pytest.approx((10, 195))
+    assert limits(vmax=0) == (-1, 0)
+    with pytest.raises(ValueError, match="vmin=3 must be below vmax=1"):
+        limits(vmin=3, vmax=1)
     fitted.obs["depth"] = 0.2 * (np.arange(fitted.n_obs) == 0)
     assert limits(vmax="p99") == (0, 0.2)
     with pytest.raises(ValueError, match="such as 'p99', not '99%'"):
         limits(vmax="99%")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": "domain_0"}, "either color, or groups"),
+        ({"size": -1}, "size must be a positive number"),
+        ({"vmax": np.nan}, "a number or a percentile"),
+        ({"ax": "left"}, "matplotlib axes, not a str"),
+    ],
+)
+def test_refuses_options_that_it_could_not_follow(options, message, fitted):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sp.pl.spatial(fitted, "marker_0", **options, show=False)
 
 
 def test_reads_the_selections_layer_and_cells_by_symbol(fitted):

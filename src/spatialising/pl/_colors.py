@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 
+from .._adata._frames import in_memory
 from ._figure import plain
 
 MISSING = "#d3d3d3"
@@ -27,7 +28,7 @@ def default_colors(n: int) -> list[str]:
 
 def category_colors(adata: AnnData, column: str, categories: Sequence[str]) -> dict[str, str]:
     """The user's colours for the categories of an `obs` column, else scanpy's. Stores nothing."""
-    colors = adata.uns.get(f"{column}_colors", [])
+    colors = in_memory(adata.uns.get(f"{column}_colors", []))
     if len(colors) < len(categories):
         colors = default_colors(len(categories))
     return {str(name): to_hex(color) for name, color in zip(categories, colors, strict=False)}

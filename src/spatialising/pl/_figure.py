@@ -70,6 +70,8 @@ class Panels:
             self.axes = [ax.figure.add_subplot(parts[i]) for i in range(n)]
         else:
             self.axes = list(np.ravel(np.array(ax, dtype=object)))
+            if not all(isinstance(axis, Axes) for axis in self.axes):
+                raise TypeError(f"ax must be matplotlib axes, not a {type(self.axes[0]).__name__}.")
             if len(self.axes) != n:
                 raise ValueError(f"This plot has {n} panels, but `ax` holds {len(self.axes)}.")
 

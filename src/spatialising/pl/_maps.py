@@ -50,8 +50,12 @@ class Layer:
         finite = values[np.isfinite(values)]
         known = finite if len(finite) else np.zeros(1)
         low, high = _limit(limits[0], known, known.min()), _limit(limits[1], known, known.max())
+        if all(isinstance(limit, Real) for limit in limits) and high <= low:
+            raise ValueError(f"vmin={low:g} must be below vmax={high:g}.")
         if high <= low and isinstance(limits[1], str):  # a percentile of a gene that few express
             high = float(known.max())
+        if high <= low and limits[0] is None and isinstance(limits[1], Real):
+            low = high - 1  # every value is beyond the end that was given
         colors = plt.get_cmap(cmap).with_extremes(bad=MISSING)
         return cls(title, values, colors, (low, high if high > low else low + 1))
 
@@ -72,7 +76,7 @@ def _limit(limit: Limit, values: NDArray, default: float) -> float:
     """An end of a colour scale, given as in scanpy: a number, or a percentile such as "p99"."""
     if limit is None:
         return float(default)
-    if isinstance(limit, Real):
+    if isinstance(limit, Real) and np.isfinite(float(limit)):
         return float(limit)
     if re.fullmatch(r"p(100|\d?\d(\.\d+)?)", str(limit)):
         return float(np.percentile(values, float(str(limit)[1:])))
@@ -126,6 +130,8 @@ def draw_maps(
     show: bool | None = None,
 ) -> Drawn:
     """Draw every layer on every slide; by default several slides get a row each."""
+    if not (isinstance(size, Real) and 0 < size < np.inf):
+        raise ValueError(f"size must be a positive number, not {size!r}.")
     n_panels = len(slides) * len(layers)
     if ncols is None:
         even_rows = ceil(n_panels / ceil(n_panels / 4))

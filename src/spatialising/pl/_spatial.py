@@ -92,8 +92,10 @@ def spatial(
         columns = [result["params"]["labels_key"], f"{key}_prob"]
         genes = _leading_genes(tissue, result, groups)[:n_genes]
         shown = [(name, False) for name in columns] + [(gene, True) for gene in genes]
+    elif groups is not None or n_genes is not None:
+        raise ValueError("Pass either color, or groups and n_genes to choose the genes, not both.")
     else:
-        names = [color] if isinstance(color, str) else list(color)
+        names = list(color) if pd.api.types.is_list_like(color) else [color]
         shown = [(name, name not in target.adata.obs.columns) for name in names]
         genes = [name for name, is_gene in shown if is_gene]
     if not shown:
