@@ -26,7 +26,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import zarr
-from measure import extra_megabytes, header, row
+from measure import extra_megabytes, header, row, seconds
 from scipy import sparse
 from scipy.spatial import KDTree
 from shapes import SHAPES, section
@@ -127,7 +127,7 @@ def load(path, how):
 
 
 def counters():
-    return np.array([time.perf_counter(), time.process_time(), process_figure("io", "rchar")])
+    return np.array([time.process_time(), process_figure("io", "rchar")])
 
 
 def warm_up(how):
@@ -148,15 +148,14 @@ def fit(path, how, n_jobs, n_workers=0):
         adata = load(path, how)
         library_key = "slide" if "slide" in adata.obs.columns else None
         select = partial(sp.tl.ising_select, adata, "group", library_key=library_key, n_jobs=n_jobs)
-        before = counters()
-        added = extra_megabytes(select)
-        seconds, cpu, read = counters() - before
+        before, taken = counters(), []
+        added = extra_megabytes(lambda: taken.append(seconds(select, 1)))
+        cpu, read = counters() - before
     table = adata.uns["ising"]["coefficients"]
     genes = set(zip(table["group"], table["gene"], strict=True))
     passes = np.nan if n_workers else read / bytes_on_disk(path)
-    return Run(
-        seconds, cpu, passes, round(added), process_figure("status", "VmHWM") * 1024 // 10**6, genes
-    )
+    peak = process_figure("status", "VmHWM") * 1024 // 10**6
+    return Run(taken[0], cpu, passes, round(added), peak, genes)
 
 
 def measure(*arguments):

@@ -13,13 +13,14 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import scanpy as sc
-from measure import seconds
+from measure import header, row, seconds
 
 import spatialising as sp
 
 
 def compare(name, ours, scanpys, limit):
-    print(f"{name}: {ours:.2f} s, scanpy {scanpys:.2f} s: {ours / scanpys:.2f}× (at most {limit}×)")
+    header("task", "seconds", "scanpy", "× scanpy", "at most")
+    row(name, ours, scanpys, ours / scanpys, limit)
     return ours <= limit * scanpys
 
 
@@ -47,9 +48,8 @@ def breast_cancer(folder):
     scanpys = seconds(lambda: (sc.pp.neighbors(genes, use_rep="X"), leiden(genes)), 7)
     ours = seconds(lambda: sp.tl.recluster(adata), 7)
     ari = [sp.tl.recluster(adata, rng=i, copy=True).uns["ising_leiden"]["ari"] for i in range(20)]
-    print(
-        f"Breast cancer, {genes.n_vars} genes: ARI {ari[0]:.3f}; lowest of 20 seeds {min(ari):.3f}"
-    )
+    header("section", "genes", "ARI", "lowest of 20 seeds")
+    row("breast cancer", genes.n_vars, ari[0], min(ari))
     return [min(ari) >= 0.9, compare("recluster, 3,798 spots", ours, scanpys, 2)]
 
 
@@ -64,12 +64,13 @@ def rendered(plot):
 
 def large_tissue():
     met = []
+    header("cells to recluster", "genes", "seconds", "ARI")
     for n_cells in (50_000, 500_000):
         adata = sp.sim.tissue(n_cells, 100, n_domains=8, n_decoys=0, layout="scattered")
         sp.tl.ising_select(adata, "domain")
         taken = seconds(lambda adata=adata: sp.tl.recluster(adata), 2)
         ari, genes = adata.uns["ising_leiden"]["ari"], adata.uns["ising"]["selected_genes"]
-        print(f"recluster, {n_cells:,} cells, {len(genes)} genes: {taken:.1f} s, ARI {ari:.2f}")
+        row(n_cells, len(genes), taken, ari)
     for name, color in {"labels": "domain", "a gene": genes[0]}.items():
         ours, scanpys = (
             seconds(rendered(plot), 2)
