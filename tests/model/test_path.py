@@ -54,6 +54,13 @@ def test_many_tiles_and_blocks_of_rows_are_optimal_too():
     assert path_violations(path, X, 2 * codes - 1, graph).max() < 1e-3
 
 
+def test_a_path_with_very_many_genes_is_optimal():
+    X, codes, graph = example(10_000, 900)
+    path = sp.model.fit_path(sparse.csr_array(X), 2 * codes - 1, graph, lambdas=7e-4)
+    assert path.coef.nnz > 600  # too many for a full Hessian
+    assert path_violations(path, X, 2 * codes - 1, graph).max() < 1e-3
+
+
 def test_genes_with_large_means_and_large_weights_are_optimal_too():
     shifted, options = (
         X + np.arange(60, dtype=np.float32) / 10,

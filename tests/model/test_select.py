@@ -25,10 +25,10 @@ def refit(genes, alpha=0.0, bound=np.inf):
     return design, result
 
 
-def sandwich(design, eta, alpha, neighbours):
+def sandwich(design, eta, alpha, neighbours, codes=CODES):
     p = 1 / (1 + np.exp(-2 * eta))
     curvature = 4 * p * (1 - p) * (p**alpha * (1 - p) + p * (1 - p) ** alpha)
-    scores = design * reference.slopes(against_zero(eta), CODES, alpha)[:, 1:]
+    scores = design * reference.slopes(against_zero(eta), codes, alpha)[:, 1:]
     inverse = np.linalg.inv(design.T * curvature @ design)
     return np.sqrt(np.diag(inverse @ scores.T @ (scores + neighbours @ scores) @ inverse))
 
@@ -43,6 +43,17 @@ def test_estimates_and_errors_are_those_of_an_unpenalised_refit(alpha):
     errors = sandwich(design, design @ result.x, alpha, GRAPH > 0)
     np.testing.assert_allclose([fit.beta_se, *fit.se[fit.selected]], errors[1:], rtol=3e-3)
     assert (fit.note, fit.converged, fit.at_bound) == ("", True, False)
+
+
+def test_errors_on_many_cells_skip_only_what_does_not_show(monkeypatch):
+    X, codes, graph = example(40_000, 100, n_classes=20)
+    y = np.where(codes == 0, 1, -1)
+    monkeypatch.setattr("spatialising.model._refit._PANEL_VALUES", 1)
+    fit = sp.model.fit(sparse.csr_array(X), y, graph, lambdas=2e-4)
+    assert len(fit.selected) > 64  # more than one panel
+    design = np.column_stack([np.ones(len(y)), graph @ y, X[:, fit.selected]])
+    errors = sandwich(design, fit.log_odds.astype(np.float64) / 2, 0, graph > 0, (y > 0) * 1)
+    np.testing.assert_allclose([fit.beta_se, *fit.se[fit.selected]], errors[1:], rtol=3e-3)
 
 
 def test_at_the_bound_genes_keep_it_and_beta_drops_it():

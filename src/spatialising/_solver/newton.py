@@ -18,6 +18,8 @@ from .quadratic import MAX_UPDATES, Penalty, QuadraticModel
 _MAX_SWEEPS = 300
 _SAMPLES_A_PARAMETER = 3, 30
 _FLOPS_AN_ENTRY = 250
+_TALL, _STRONGEST = 10, 192
+_CAUTION = 2.0  # too much curvature only shortens a step, but too little wastes it
 _NEAR = 0.85  # of the pull that lets a feature in
 _MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is judged as if centred there
 
@@ -100,7 +102,7 @@ def minimise(
             model = _model(objective, now, penalty, pending, 4**n_models)
             n_models += 1
 
-        live = np.flatnonzero(((now.points != 0) | (violation > 0))[:, pending].any(axis=1))
+        live = ((now.points != 0) | (violation > 0))[:, pending].any(axis=1)
         accuracy = np.where(pending, 0.03 * worst, np.inf)
         target = model.minimise(now.points, now.gradient, penalty, live, damping, accuracy)
         trial = evaluate(np.where(pending, target, now.points), now.loss)
@@ -124,23 +126,33 @@ def _model(
 ) -> QuadraticModel:
     """A fresh model, from the Hessian in the middle one of the pending lanes."""
     lane, n_free = np.flatnonzero(pending)[pending.sum() // 2], objective.problem.n_free
-    is_near = ((now.points != 0) | (abs(now.gradient) >= _NEAR * penalty.l1)).any(axis=1)
-    is_near[:n_free] = True
-    near = Objective(objective.problem, objective.features[is_near[n_free:]])
+    coupled = _coupled(objective, now, penalty, lane, effort)
+    part = Objective(objective.problem, objective.features[coupled[n_free:]])
     # More rows save sweeps, but each costs the square of the size.
-    affordable = np.clip(
-        _FLOPS_AN_ENTRY * objective.n_entries / near.size**3, *_SAMPLES_A_PARAMETER
-    )
-    n_samples = effort * max(affordable * near.size, 1000)
-    block = hessian(near, objective.predictors(now.points[:, lane]), n_samples)
-    # The others are unlikely to move, so a cautious diagonal does for them.
-    matrix = np.diag(
-        (2 * block.diagonal()[objective.intercept_of] * objective.variance).astype(np.float32)
-    )
-    matrix[np.ix_(is_near, is_near)] = block
-    matrix.flat[:: objective.size + 1] += np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
+    affordable = _FLOPS_AN_ENTRY * objective.n_entries / part.size**3
+    n_samples = effort * max(np.clip(affordable, *_SAMPLES_A_PARAMETER) * part.size, 1000)
+    block = hessian(part, objective.predictors(now.points[:, lane]), n_samples)
+    diagonal = _CAUTION * block.diagonal()[objective.intercept_of] * objective.variance
+    ridge = np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
+    block.flat[:: part.size + 1] += ridge[coupled] + 1e-12
     # Curvature fades as the fit improves, roughly in step with the loss.
-    return QuadraticModel(matrix, np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10))
+    factor = np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10)
+    return QuadraticModel(block, coupled, diagonal + ridge, factor)
+
+
+def _coupled(
+    objective: Objective, now: _Iterate, penalty: Penalty, lane: int, effort: int
+) -> np.ndarray:
+    """The parameters that are worth their row of the Hessian; a diagonal does for the others."""
+    coupled = ((now.points != 0) | (abs(now.gradient) >= _NEAR * penalty.l1)).any(axis=1)
+    # Among far more rows than features, one output's many weak ones are all but uncorrelated.
+    problem, count = objective.problem, _STRONGEST * effort
+    is_tall = problem.response.n_outputs == 1 and objective.size * _TALL < problem.store.n_rows
+    if is_tall and coupled.sum() > 3 * count:
+        strength = abs(now.points[:, lane]) + 1e-9 * abs(now.gradient[:, lane])
+        coupled &= strength >= np.sort(strength)[-count]
+    coupled[: problem.n_free] = True
+    return coupled
 
 
 def _improves(old: _Iterate, new: _Iterate, penalty: Penalty) -> np.ndarray:

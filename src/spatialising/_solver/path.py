@@ -24,8 +24,8 @@ from .steps import Step, extrapolate
 GRID_RATIO = 0.9
 _WIDEST_STEP = 0.7  # wider gaps in a given grid are bridged, for warm starts and screening
 _BATCH = 4 * LANES
-_NEWCOMERS_A_STEP, _GROWTH = 6, 2  # room for likely features: by steps, and by features held
-_SPENT = 0.4  # once this share of the likely have joined, the forecast has run out
+_NEWCOMERS_A_STEP = 6
+_SPENT = 0.6  # once this share of the likely have joined, the forecast has run out
 _STEPS_PAST_BEST = 3
 _NEAR = 2  # times λ: past the best, a feature with less pull cannot pay for itself
 _NO_FEATURES = np.empty(0, np.intp)
@@ -113,7 +113,7 @@ class Path:
         self._working = np.unique(np.concatenate([*kept, self._due]))
         self._working_from = len(self._trail)
         self._batch = lambdas = self._upcoming[:_BATCH]
-        room = _GROWTH * len(self._working)
+        room = len(self._working) * (1 if self._asked is None else 2)  # a given grid cannot stop
         if self._asked is None and self._judge.scores(self._seen).argmin() < len(self._seen) - 1:
             # Past its best the path ends soon, and further down it would meet only noise.
             lambdas, room = lambdas[: len(self._drafts) + _STEPS_PAST_BEST], 0

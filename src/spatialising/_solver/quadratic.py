@@ -7,7 +7,7 @@ import numpy as np
 from spatialising._compile import kernel
 from spatialising._lanes import LANES, aligned_zeros, largest, load, store, zeros
 
-MAX_UPDATES = 10
+MAX_UPDATES = 12
 _MAX_CYCLES = 200
 
 
@@ -28,16 +28,22 @@ class Penalty:
 
 
 class QuadraticModel:
-    """Lane l's Hessian is ``factor[l] * hessian`` plus BFGS corrections from its own steps."""
+    """Lane l's Hessian is ``factor[l]`` times a shared one, plus BFGS corrections from its steps.
 
-    def __init__(self, hessian: np.ndarray, factor: np.ndarray) -> None:
+    The shared one is `block` among the parameters that are `coupled`, and `diagonal` elsewhere.
+    """
+
+    def __init__(
+        self, block: np.ndarray, coupled: np.ndarray, diagonal: np.ndarray, factor: np.ndarray
+    ) -> None:
         # Single precision and collinear columns can leave the matrix a hair short of definite.
-        hessian.flat[:: len(hessian) + 1] = hessian.diagonal() * (1 + 1e-5) + 1e-12
-        self._hessian, self._factor = hessian, factor
+        diagonal[coupled] = block.flat[:: len(block) + 1] = block.diagonal() * (1 + 1e-5)
+        self._block, self._coupled, self._factor = block, coupled, factor
+        self._own, self._place = diagonal + 1e-12, (coupled.cumsum() - 1).astype(np.uint32)
         # Corrections come in pairs u, v, and add u uᵀ − v vᵀ.
-        self._corrections = aligned_zeros((len(hessian), 2 * MAX_UPDATES, LANES), np.float64)
+        self._corrections = aligned_zeros((len(diagonal), 2 * MAX_UPDATES, LANES), np.float64)
         self._signs = np.tile([[1.0], [-1.0]], (MAX_UPDATES, 1))
-        self._diagonal = hessian.diagonal()[:, None] * factor
+        self._diagonal = self._own[:, None] * factor
         self.n_updates = 0
 
     def minimise(
@@ -49,15 +55,18 @@ class QuadraticModel:
         damping: np.ndarray,
         accuracy: np.ndarray,
     ) -> np.ndarray:
-        """The minimum of the model, stiffened `damping` times, over the `live` parameters."""
-        target = points.copy()
+        """The minimum of the model, stiffened `damping` times, over the parameters that are `live`."""
+        target, coupled = points.copy(), np.flatnonzero(live & self._coupled)
+        order = np.append(coupled, np.flatnonzero(live & ~self._coupled))
         _descend(
-            self._hessian,
+            self._block,
+            self._place[coupled],
+            self._own,
             self._factor,
             self._corrections,
             2 * self.n_updates,
             self._diagonal,
-            live.astype(np.uint32),
+            order.astype(np.uint32),
             gradient / damping,
             penalty.l1 / damping,
             penalty.lower,
@@ -65,7 +74,7 @@ class QuadraticModel:
             accuracy / damping,
             points,
             target,
-            aligned_zeros((len(live) + 3, LANES), np.float32),
+            aligned_zeros((len(order), LANES), np.float32),
             np.zeros((2 * MAX_UPDATES, LANES)),
         )
         return target
@@ -74,7 +83,9 @@ class QuadraticModel:
         """Learn from a step and the `change` of gradient that it caused."""
         used = 2 * self.n_updates
         past = self._corrections[:, :used]
-        expected = self._hessian @ step.astype(np.float32) * self._factor
+        expected = self._own[:, None] * step
+        expected[self._coupled] = self._block @ step[self._coupled].astype(np.float32)
+        expected *= self._factor
         along = np.einsum("pml,pl->ml", past, step) * self._signs[:used]
         expected += np.einsum("pml,ml->pl", past, along)
         modelled, seen = (step * expected).sum(axis=0), (step * change).sum(axis=0)
@@ -92,7 +103,9 @@ class QuadraticModel:
 
 @kernel
 def _descend(
-    hessian: np.ndarray,
+    block: np.ndarray,
+    places: np.ndarray,
+    own: np.ndarray,
     factor: np.ndarray,
     corrections: np.ndarray,
     n_corrections: int,
@@ -108,20 +121,27 @@ def _descend(
     step: np.ndarray,
     along: np.ndarray,
 ) -> None:
-    """Coordinate descent in all lanes. `step` and `along` track target − points for the model."""
-    n, room = len(live), corrections.shape[1]
+    """Coordinate descent in all lanes. `step` and `along` track target − points for the model.
+
+    The first of `live` have these `places` in `block`; the rest have only their `own` curvature.
+    """
+    n, room = len(places), corrections.shape[1]
     for _ in range(_MAX_CYCLES):
         worst = zeros(target, LANES)
-        for i in range(n):
+        for i in range(len(live)):
             j = live[i]
             a = b = c = d = zeros(step, LANES)
-            for k in range(0, n - 3, 4):
-                a = a + hessian[j, live[np.uint64(k)]] * load(step, k, LANES)
-                b = b + hessian[j, live[np.uint64(k + 1)]] * load(step, k + 1, LANES)
-                c = c + hessian[j, live[np.uint64(k + 2)]] * load(step, k + 2, LANES)
-                d = d + hessian[j, live[np.uint64(k + 3)]] * load(step, k + 3, LANES)
-            for k in range(n - n % 4, n):
-                a = a + hessian[j, live[k]] * load(step, k, LANES)
+            if i < n:
+                row = places[i]
+                for k in range(0, n - 3, 4):
+                    a = a + block[row, places[np.uint64(k)]] * load(step, k, LANES)
+                    b = b + block[row, places[np.uint64(k + 1)]] * load(step, k + 1, LANES)
+                    c = c + block[row, places[np.uint64(k + 2)]] * load(step, k + 2, LANES)
+                    d = d + block[row, places[np.uint64(k + 3)]] * load(step, k + 3, LANES)
+                for k in range(n - n % 4, n):
+                    a = a + block[row, places[k]] * load(step, k, LANES)
+            else:
+                a = own[j] * load(step, i, LANES)
             slope = load(gradient, j, LANES) + load(factor, 0, LANES) * ((a + b) + (c + d))
             for m in range(n_corrections):
                 slope = slope + load(corrections, j * room + m, LANES) * load(along, m, LANES)

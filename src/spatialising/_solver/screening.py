@@ -6,7 +6,7 @@ import numpy as np
 
 from spatialising._matrix import Moments
 
-_LIKELY = 0.75  # of the pull that lets a feature in
+_LIKELY = 0.78  # of the pull that lets a feature in
 _ROOM_TO_REFUTE = 64
 
 
