@@ -95,3 +95,13 @@ def test_symbols_name_the_genes_that_have_one(selected):
     assert list(table["symbol"]) == list(table["gene"].str.upper())
     with pytest.raises(KeyError, match="Did you mean 'symbol'"):
         sp.get.markers(selected, gene_symbols="symbols")
+
+
+def test_a_fold_change_does_not_depend_on_the_group_asked_for(adata):
+    adata.X = adata.X.expm1().toarray() / 10  # no logarithms, yet small
+    adata.X[:, adata.var_names == "marker_0"] *= 1000
+    sp.tl.ising_select(adata, "domain", max_genes=2)
+    alone = sp.get.ising_genes(adata, "domain_2").set_index("gene")["logfoldchanges"]
+    assert "marker_0" in set(adata.uns["ising"]["selected_genes"]) - set(alone.index)
+    means = adata.to_df().groupby(adata.obs["domain"] == "domain_2").mean()
+    np.testing.assert_allclose(alone, np.log2(means.iloc[1] / means.iloc[0])[alone.index], 1e-4)

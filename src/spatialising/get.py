@@ -61,7 +61,8 @@ def ising_genes(
         How close the gene is to selection, from 0 to ±1.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change and the fractions of cells that express the gene, from the values now
-        in the object. They are NaN for a gene that has been centred or removed.
+        in the object. They are NaN for a gene that has been centred or removed. Values are
+        taken as logarithms unless the selected genes hold only whole numbers, or one above 25.
     `frequency`
         Only after `sp.tl.ising_stability`: how often resamples selected the gene for the group.
 

@@ -77,3 +77,4 @@ def test_what_is_not_a_covariate_is_refused(refuses, adata):
     refuses(adata, "Did you mean 'depth'", covariates="dept")
     refuses(adata, "names of columns", covariates=adata.obs[["depth"]])
     refuses(adata, "names of columns", covariates=adata.obs["depth"])
+    refuses(adata, "names of columns", covariates=[adata.obs["depth"]])

@@ -91,7 +91,18 @@ def test_a_graph_is_cut_between_declared_slides_unless_told_not_to(stacked, scan
 
 
 @pytest.mark.parametrize(
-    "name", ["sample", "Section", "library_id", "batch", "FOV", "orig.ident", "biosampleID"]
+    "name",
+    [
+        "sample",
+        "Section",
+        "library_id",
+        "batch",
+        "FOV",
+        "orig.ident",
+        "biosampleID",
+        "cryosection",
+        "lib_id",
+    ],
 )
 def test_interleaved_slides_are_refused(refuses, stacked, name):
     stacked.obs[name] = stacked.obs.pop("slide").cat.codes
@@ -101,6 +112,13 @@ def test_interleaved_slides_are_refused(refuses, stacked, name):
 def test_slides_that_overlap_in_part_are_refused(refuses):
     adata = tissue(n_obs=2000, n_slides=2, layout="scattered")
     adata.obsm["spatial"][2000:, 0] += 0.65 * adata.obsm["spatial"][:, 0].max()
+    refuses(adata, "overlap in space")
+
+
+def test_two_slides_that_overlap_among_many_are_refused(refuses):
+    adata = tissue(n_obs=150, n_slides=12, layout="scattered")
+    shifts = np.maximum(adata.obs["slide"].cat.codes.to_numpy(int) - 1, 0)
+    adata.obsm["spatial"][:, 0] += 2 * shifts * adata.obsm["spatial"].max()
     refuses(adata, "overlap in space")
 
 
@@ -117,6 +135,14 @@ def test_tiles_that_only_touch_are_one_tissue(adata, side):
     adata.obs["sample_barcode"] = adata.obs_names
     adata.obs["dissection_score"] = np.arange(300) % 3
     assert SELECT(adata) == expected
+
+
+def test_scattered_cells_that_lack_a_tile_raise_no_alarm():
+    adata = tissue(n_obs=2000, layout="scattered")
+    x = adata.obsm["spatial"][:, 0]
+    adata.obs["fov"] = np.where(np.arange(2000) % 40, 4 * x // x.max(), np.nan)
+    sp.tl.ising_select(adata, "domain", lambdas=10)
+    assert adata.uns["ising"]["params"]["library_key"] is None
 
 
 def test_a_masked_slide_raises_no_alarm(stacked):

@@ -50,6 +50,27 @@ def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(refuses, adata):
         refuses(adata, "could not be saved", key_added=key)
 
 
+def test_only_a_selection_replaces_a_selection(selected):
+    with pytest.raises(ValueError, match="already names a selection"):
+        sp.tl.ising_beta(selected, "domain", key_added="ising")
+    assert sp.get.markers(selected)
+
+
+def test_a_selection_does_not_overwrite_what_it_reads(selected):
+    selected.obs["mine_prob"] = selected.obs["domain"]
+    selected.obsp["mine_connectivities"] = sp.model.knn_graph(selected.obsm["spatial"], 4)
+    before = snapshot(selected)
+    for labels_key, options in [
+        ("mine_prob", {"key_added": "mine"}),
+        ("domain", {"key_added": "mine", "connectivity_key": "mine"}),
+        ("domain", {"covariates": "ising_prob"}),
+    ]:
+        with pytest.raises(ValueError, match="would overwrite"):
+            sp.tl.ising_select(selected, labels_key, **options)
+    assert snapshot(selected) == before
+    sp.tl.ising_select(selected, "domain", connectivity_key="ising")
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_an_error_during_the_fit_leaves_the_earlier_result(selected, monkeypatch, error):
     adata, before = selected, snapshot(selected)

@@ -23,6 +23,13 @@ def test_blocks_are_compact_and_about_a_dozen_whatever_the_shape(sides):
         assert kept_edges(positions, blocks) > 0.75
 
 
+def test_a_few_stray_cells_do_not_merge_the_blocks():
+    rng = np.random.default_rng(0)
+    positions = rng.random((1000, 2)) + 100
+    positions[:15] = 0
+    assert np.bincount(grid_blocks(positions, np.zeros(1000, int), rng)).max() < 1000 / 3
+
+
 def test_no_block_spans_two_slides():
     rng = np.random.default_rng(0)
     slides = rng.integers(3, size=900)

@@ -18,18 +18,17 @@ A follow-up starts from ``selection = reopen(target, key)`` and ends with ``sele
 from ._cells import Cells, read_cells
 from ._covariates import covariate_keys, read_covariates
 from ._expression import Expression, read_expression
-from ._frames import axis_names, not_found, read_column, read_gene_symbols
-from ._labels import Labels, group_name, read_labels
+from ._frames import not_found, read_column, read_gene_symbols
+from ._labels import Labels, group_name
 from ._positions import read_positions
-from ._schema import FORMAT_VERSION, params, table, text_array
-from ._selection_schema import GroupFit, write_selection
+from ._schema import params, table
+from ._selection_schema import GroupFit, check_inputs_survive, write_selection
 from ._settings import log, progress_bar, scanpy_threads
 from ._stored import Selection, StaleResultError, gene_names, read_result, read_selection, reopen
 from ._summaries import summarise_expression
 from ._target import Target
 
 __all__ = [
-    "FORMAT_VERSION",
     "Cells",
     "Expression",
     "GroupFit",
@@ -37,7 +36,7 @@ __all__ = [
     "Selection",
     "StaleResultError",
     "Target",
-    "axis_names",
+    "check_inputs_survive",
     "covariate_keys",
     "gene_names",
     "group_name",
@@ -50,7 +49,6 @@ __all__ = [
     "read_covariates",
     "read_expression",
     "read_gene_symbols",
-    "read_labels",
     "read_positions",
     "read_result",
     "read_selection",
@@ -58,6 +56,5 @@ __all__ = [
     "scanpy_threads",
     "summarise_expression",
     "table",
-    "text_array",
     "write_selection",
 ]

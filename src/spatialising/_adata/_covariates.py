@@ -21,11 +21,10 @@ def covariate_keys(covariates: Any) -> list[str]:
     """The `covariates` option as a list of distinct names."""
     if covariates is None:
         return []
-    if getattr(covariates, "ndim", 1) > 1 or isinstance(covariates, pd.Series):
+    keys = list(covariates) if pd.api.types.is_list_like(covariates) else [covariates]
+    if isinstance(covariates, pd.Series | pd.DataFrame) or any(map(np.ndim, keys)):
         raise TypeError("covariates takes names of columns. Put the values in adata.obs first.")
-    return list(
-        dict.fromkeys(covariates if pd.api.types.is_list_like(covariates) else [covariates])
-    )
+    return list(dict.fromkeys(keys))
 
 
 def read_covariates(

@@ -26,6 +26,20 @@ class GroupFit(NamedTuple):
     sign: int = 1
 
 
+def check_inputs_survive(target: Target, key: str, cells: Cells, covariates: list[str]) -> None:
+    """Refuse a key under which the result would replace what the call reads."""
+    read, clash = cells.settings, ""
+    if f"{key}_prob" in (read["labels_key"], read["library_key"], *covariates):
+        clash = f"adata.obs['{key}_prob']"
+    # An earlier selection's graph may be reused under its own key.
+    elif read["connectivity_key"] == f"{key}_connectivities" and key not in target.adata.uns:
+        clash = f"adata.obsp['{key}_connectivities']"
+    if clash:
+        raise ValueError(
+            f"The result would overwrite {clash}, which this call reads. Choose another key_added."
+        )
+
+
 def write_selection(
     target: Target,
     key: str,

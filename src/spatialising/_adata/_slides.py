@@ -15,12 +15,13 @@ from ._settings import log
 from ._spatialdata import annotation
 
 _SLIDE_LIKE = re.compile(
-    r"(?<![a-z])(bio|tissue)?"
-    r"(sample|section|slide|slice|librar|batch|fov(?!ea)|field.of.view|puck|orig.ident)"
+    r"(?<![a-z])(bio|cryo|tissue)?"
+    r"(sample|section|slide|slice|librar|lib.?id|batch|fov(?!ea)|field.of.view|puck|orig.ident)"
 )
 _REMEDY = "or library_key=False if all cells do lie in one piece of tissue."
 _PROBED_CELLS = 4000
 _FEW_COINCIDING = 60  # cells; fewer may all differ in some column by chance
+_FEW_CROSSING = 30  # cells; a sliver of a tile may have that many on its border
 
 
 def read_slides(adata: AnnData, rows: np.ndarray, key: str) -> tuple[np.ndarray, list[str]]:
@@ -88,11 +89,14 @@ def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> 
     probed = np.random.default_rng(0).choice(len(rows), min(len(rows), _PROBED_CELLS), False)
     tree = KDTree(positions, leafsize=64, balanced_tree=False, compact_nodes=False)
     pairs = tree.query(positions[probed], 2)[1]
-    crossing = {key: np.mean(c[pairs[:, 0]] != c[pairs[:, 1]]) for key, c in suspects.items()}
-    for key in sorted(crossing, key=lambda key: -crossing[key]):
-        if crossing[key] > _crossing_allowed(np.bincount(suspects[key])):
+    crosses = {key: codes[pairs[:, 0]] != codes[pairs[:, 1]] for key, codes in suspects.items()}
+    for key in sorted(crosses, key=lambda key: -crosses[key].mean()):
+        codes, share = suspects[key], crosses[key].mean()
+        if share > _crossing_allowed(np.bincount(codes)) or _has_mixed_group(
+            codes[pairs[:, 0]], crosses[key]
+        ):
             raise ValueError(
-                f"The groups of adata.obs[{key!r}] overlap in space: {crossing[key]:.0%} of "
+                f"The groups of adata.obs[{key!r}] overlap in space: {share:.0%} of "
                 f"nearest neighbours cross from one to another. Pass library_key={key!r} if they "
                 f"are separate slides, {_REMEDY}"
             )
@@ -138,6 +142,12 @@ def _crossing_allowed(sizes: np.ndarray) -> float:
     if_mixed = 1 - shares @ shares
     along_borders = 2 * np.sqrt(sizes).sum() / sizes.sum()
     return float(np.clip(along_borders, 0.2 * if_mixed, 0.6 * if_mixed))
+
+
+def _has_mixed_group(codes: np.ndarray, crosses: np.ndarray) -> bool:
+    """Two slides that overlap among many that do not hardly show in the share of all cells."""
+    counts = np.bincount(codes, crosses & (codes > 0))  # cells with no value are no slide
+    return bool(((counts >= _FEW_CROSSING) & (3 * counts > np.bincount(codes))).any())
 
 
 def _hash_rows(positions: np.ndarray) -> np.ndarray:

@@ -24,13 +24,16 @@ def summarise_expression(
         selection = reopen(target, key, to_write=False)
     except StaleResultError:  # the reader has warned of it
         return columns
-    known = genes.isin(gene_names(target.adata, selection.result)).to_numpy()
+    present = gene_names(target.adata, selection.result)
+    known = genes.isin(present).to_numpy()
     if not known.any() or not selection.has_expression:
         return columns
 
-    labels = selection.labels
+    # All selected genes tell whether the values are logarithms, whichever group is asked for.
+    telling = present.intersection(selection.result["selected_genes"])
+    labels, wanted = selection.labels, telling.union(genes[known].unique())
     with scanpy_threads(None):
-        expression = selection.expression(genes[known].unique(), check_values=False)
+        expression = selection.expression(wanted, check_values=False)
         n, d = expression.matrix.shape
         members = sparse.csc_array((np.ones(n), labels.codes, np.arange(n + 1)))
         batches = np.array_split(np.arange(d), min(d, 1 + n * d // _CELLS_TIMES_GENES_A_PASS))
@@ -51,9 +54,10 @@ def summarise_expression(
         return np.where(lowest[gene] >= 0, [inside / sizes[group], outside], np.nan)
 
     means = averages(sums)
-    if highest.max() <= _LARGEST_LOGARITHM and not is_whole.all():
+    judged = expression.find(telling if len(telling) else wanted)
+    if highest[judged].max() <= _LARGEST_LOGARITHM and not is_whole[judged].all():
         base = in_memory(target.adata.uns.get("log1p", {})).get("base")
-        means = np.expm1(means * np.log(base or np.e))
+        np.expm1(means * np.log(base or np.e), means, where=highest[gene] <= _LARGEST_LOGARITHM)
     inside, outside = np.maximum(means, 0) + 1e-9
     columns["logfoldchanges"][known] = np.log2(inside / outside)
     columns["pct_nz_group"][known], columns["pct_nz_reference"][known] = averages(detected)
@@ -66,5 +70,5 @@ def _totals(values: sparse.csc_array, members: sparse.csc_array) -> tuple[np.nda
         (members @ (values != 0)).toarray(),
         values.min(axis=0).toarray().ravel(),
         values.max(axis=0).toarray().ravel(),
-        np.array([np.array_equal(values.data, np.floor(values.data))]),
+        (values - values.floor()).sum(axis=0) == 0,
     )

@@ -50,7 +50,7 @@ class Target:
                 "mask_obs or mask_var, or load the view with .to_memory()."
             )
 
-    def check_key(self, key: object) -> None:
+    def check_key(self, key: object, *, for_selection: bool = False) -> None:
         """Refuse a `key_added` that could not be saved, or that holds somebody else's data."""
         pattern = r"[^/\\]*[^/\\.][^/\\]*" if self.sdata is None else r"(?!__)\w[\w.-]*"
         if not isinstance(key, str) or not re.fullmatch(pattern, key):
@@ -59,11 +59,16 @@ class Target:
             )
         if key == "spatial":
             raise ValueError("'spatial' is squidpy's key for images and graphs. Choose another.")
-        if key in self.adata.uns and not is_result(self.adata.uns[key]):
+        if key not in self.adata.uns:
+            return
+        if not is_result(self.adata.uns[key]):
             raise ValueError(
                 f"adata.uns[{key!r}] holds something that spatialising did not write. "
                 "Choose another key_added, or delete it first."
             )
+        # Its columns would stay behind, and seem to belong to the new result.
+        if not for_selection and self.adata.uns[key]["params"].get("function") == "ising_select":
+            raise ValueError(f"{key!r} already names a selection. Choose another key_added.")
 
     def write(self, *, drop: Iterable[tuple[str, str]] = (), **slots: Mapping[str, Any]) -> Any:
         """Write all of a result or none of it, and return what the public call returns.

@@ -13,6 +13,7 @@ from .._adata import (
     Cells,
     GroupFit,
     Target,
+    check_inputs_survive,
     covariate_keys,
     log,
     progress_bar,
@@ -138,7 +139,7 @@ def ising_select(
     """
     start = time.perf_counter()
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added)
+    target.check_key(key_added, for_selection=True)
     check_k(k)
     options: dict[str, Any] = {
         "robustness": robustness,
@@ -163,6 +164,7 @@ def ising_select(
             spatial_key=spatial_key,
             connectivity_key=connectivity_key,
         )
+        check_inputs_survive(target, key_added, cells, covariates)
         if multiclass == "potts" and cells.reference is not None:
             raise ValueError(
                 "multiclass='potts' fits all groups jointly and takes no reference. "
