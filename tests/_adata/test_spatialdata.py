@@ -85,6 +85,8 @@ def test_the_table_must_be_named_only_among_several():
         sp.get.markers(sdata, table_key="tabel")
     with pytest.raises(ValueError, match="could not be saved"):
         sp.tl.ising_select(sdata, "domain", table_key="table", key_added="CD4+ T")
+    with pytest.raises(ValueError, match="only in case"):
+        sp.tl.ising_select(sdata, "domain", table_key="table", key_added="Ising")
 
 
 def test_cells_without_an_element_are_refused():

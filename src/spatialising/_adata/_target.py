@@ -60,6 +60,11 @@ class Target:
         if key == "spatial":
             raise ValueError("'spatial' is squidpy's key for images and graphs. Choose another.")
         if key not in self.adata.uns:
+            if self.sdata is not None and key.lower() in map(str.lower, self.adata.uns):
+                raise ValueError(
+                    f"key_added={key!r} could not be saved: a key of the table's uns differs "
+                    "from it only in case, which SpatialData forbids. Choose another."
+                )
             return
         if not is_result(self.adata.uns[key]):
             raise ValueError(
