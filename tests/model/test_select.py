@@ -95,6 +95,13 @@ def test_max_genes_takes_the_best_lambda_within_it():
         sp.model.fit(X, Y, GRAPH, max_genes=1, lambdas=0.01)
 
 
+def test_max_genes_splits_genes_that_enter_within_one_step():
+    noise = np.random.default_rng(0).normal(size=(600, 2))
+    equals = noise + CODES[:, None]
+    assert sp.model.fit(equals, Y, GRAPH, beta=0).path.coef[[1]].nnz == 2
+    assert len(sp.model.fit(equals, Y, GRAPH, beta=0, max_genes=1).selected) == 1
+
+
 def test_a_separating_gene_gives_finite_estimates_and_a_note():
     fit = sp.model.fit(np.column_stack([X, CODES]), Y, GRAPH)
     assert fit.selected.tolist() == [60]

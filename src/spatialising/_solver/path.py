@@ -77,7 +77,7 @@ class Path:
     ) -> None:
         self.problem, self.steps = problem, list[Step]()
         self._weights = np.tile(weights, problem.response.n_outputs)
-        self._asked, self._judge, self._tol = lambdas, judge, tol
+        self._asked, self.judge, self._tol = lambdas, judge, tol
         self._screen = Screen(problem.store.matrix.moments)
         self._upcoming = self._batch = np.empty(0)
         self._trail: list[Step] = []  # with the steps that only bridge gaps
@@ -114,7 +114,7 @@ class Path:
         self._working_from = len(self._trail)
         self._batch = lambdas = self._upcoming[:_BATCH]
         room = len(self._working) * (1 if self._asked is None else 2)  # a given grid cannot stop
-        if self._asked is None and self._judge.scores(self._seen).argmin() < len(self._seen) - 1:
+        if self._asked is None and self.judge.scores(self._seen).argmin() < len(self._seen) - 1:
             # Past its best the path ends soon, and further down it would meet only noise.
             lambdas, room = lambdas[: len(self._drafts) + _STEPS_PAST_BEST], 0
             self._batch = self._batch[: -(-len(lambdas) // LANES) * LANES]
@@ -138,13 +138,13 @@ class Path:
             solution = lasso(objective, start, self._weights[self._working], padded, self._tol)
             for step in self._record(objective, solution, lambdas):
                 trail.append(step)
-                if self._asked is None and self._judge.has_seen_enough(trail):
+                if self._asked is None and self.judge.has_seen_enough(trail):
                     return
             if np.isin(likely, trail[-1].features).sum() > _SPENT * max(len(likely), 8 * LANES):
                 return  # further steps would need features that are not here
 
     def _record(self, objective: Objective, solution: Solution, lambdas: np.ndarray) -> list[Step]:
-        judged, strain = self._judge.loss(objective, solution), _strain(objective, solution)
+        judged, strain = self.judge.loss(objective, solution), _strain(objective, solution)
         facts = (fact.tolist() for fact in (solution.loss, judged, strain, solution.converged))
         lanes = zip(lambdas.tolist(), solution.points.T.copy(), *facts, strict=False)
         steps = [Step(lambda_, objective, *rest) for lambda_, *rest in lanes]
@@ -177,8 +177,8 @@ class Path:
         self._drafts[step.lambda_] = step
         self._all_near &= bool(abs(gradient).max() < _NEAR * step.lambda_)
         if self._asked is None and self._all_near:
-            is_past_best = self._judge.scores(self._seen).argmin() < len(self._trail) - 1
-            if is_past_best and self._judge.has_seen_enough(self._seen):
+            is_past_best = self.judge.scores(self._seen).argmin() < len(self._trail) - 1
+            if is_past_best and self.judge.has_seen_enough(self._seen):
                 self._upcoming = self._upcoming[:0]
 
     def _begin(self, null: Step, gradient: np.ndarray) -> None:
@@ -194,7 +194,7 @@ class Path:
         self._upcoming = (
             top * GRID_RATIO ** np.arange(300) if given is None else _bridge(given, top)
         )
-        self._judge.begin(replace(null, lambda_=top))
+        self.judge.begin(replace(null, lambda_=top))
         self._screen.observe(top, gradient)
         while len(self._upcoming) and self._upcoming[0] >= top:
             self._accept(replace(null, lambda_=float(self._upcoming[0])), gradient)
@@ -204,9 +204,9 @@ class Path:
         self._upcoming = self._upcoming[1:]
         if copies := 1 if self._asked is None else np.count_nonzero(self._asked == step.lambda_):
             self.steps += [step] * copies
-            if self.steps[self._judge.scores(self.steps).argmin()] is step:
+            if self.steps[self.judge.scores(self.steps).argmin()] is step:
                 self.best, self.pull = step, -gradient / step.lambda_
-        if self._asked is None and self._judge.has_seen_enough(self.steps):
+        if self._asked is None and self.judge.has_seen_enough(self.steps):
             self._upcoming = self._upcoming[:0]
 
 

@@ -55,7 +55,7 @@ class QuadraticModel:
         damping: np.ndarray,
         accuracy: np.ndarray,
     ) -> np.ndarray:
-        """The minimum of the model, stiffened `damping` times, over the parameters that are `live`."""
+        """The minimum of the model, stiffened `damping` times, over the `live` parameters."""
         target, coupled = points.copy(), np.flatnonzero(live & self._coupled)
         order = np.append(coupled, np.flatnonzero(live & ~self._coupled))
         _descend(

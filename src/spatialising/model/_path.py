@@ -1,15 +1,13 @@
 """The penalised path of the Ising-logistic model, on arrays."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._solver import path as solver
-from spatialising._solver.steps import Step
 from spatialising._threads import threads
 
 from ._arrays import as_lambdas, pose
@@ -103,12 +101,12 @@ def fit_path(
         judge = Criterion("bic", *problem.store.matrix.shape)
         path = solver.Path(problem, weights, grid, judge, tol)
         solver.follow([path])
-    return tabulate(path.steps, judge)[0]
+    return tabulate(path)[0]
 
 
-def tabulate(steps: Sequence[Step], judge: Criterion) -> list[Path]:
+def tabulate(path: solver.Path) -> list[Path]:
     """The solver's steps as one `Path` for each output."""
-    problem = steps[0].objective.problem
+    problem, steps, judge = path.problem, path.steps, cast(Criterion, path.judge)
     n_outputs, n_genes = problem.response.n_outputs, problem.store.matrix.shape[1]
     coefficients = [step.objective.coefficients(step.point) for step in steps]
     free = np.array([row[: problem.n_free] for row in coefficients])

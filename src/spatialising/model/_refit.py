@@ -17,7 +17,8 @@ from spatialising._threads import parallel_stream
 # the labels separate, and there it keeps the estimates finite.
 _PRIOR_PRECISION = 30.0**-2
 _PANEL_VALUES = 2**22
-_NEGLIGIBLE, _FEW_ROWS = 1e-3, 2**14
+_NEGLIGIBLE = 3e-4  # of the squared scores, each counted once more for each neighbour
+_FEW_ROWS = 2**14
 
 
 class Errors(NamedTuple):
@@ -91,7 +92,7 @@ def _score_products(
     objective: Objective, slopes: np.ndarray, graph: sparse.csr_array
 ) -> np.ndarray:
     """SᵀS + SᵀBS, a panel of columns at a time, so that S is never held whole."""
-    rows, problem = _influential_rows(slopes), objective.problem
+    rows, problem = _influential_rows(slopes, graph.nnz / graph.shape[0]), objective.problem
     edges = (graph[rows][:, rows] != 0).astype(np.float32)
     pieces = chunks(objective, np.arange(len(rows)))
 
@@ -119,9 +120,9 @@ def _score_products(
     return (products + products.T) / 2
 
 
-def _influential_rows(slopes: np.ndarray) -> np.ndarray:
+def _influential_rows(slopes: np.ndarray, degree: float) -> np.ndarray:
     """All but those predicted so well that their scores do not show in any error."""
     sizes = (slopes.astype(np.float64) ** 2).sum(axis=0)
     rising = np.sort(sizes)
-    n_negligible = int(rising.cumsum().searchsorted(_NEGLIGIBLE * sizes.sum()))
+    n_negligible = int(rising.cumsum().searchsorted(_NEGLIGIBLE * sizes.sum() / (1 + degree)))
     return np.flatnonzero(sizes >= rising[min(n_negligible, max(len(sizes) - _FEW_ROWS, 0))])

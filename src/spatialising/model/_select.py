@@ -179,22 +179,35 @@ def _select(
 ) -> list[Fit]:
     sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
     limits = settings.max_genes, Smoothness(problems[0].store, graph)
-    judges = [Criterion(settings.criterion, *sizes, *limits) for _ in problems]
-    paths = [
-        solver.Path(problem, weights, as_lambdas(settings.lambdas), judge, settings.tol)
-        for problem, judge in zip(problems, judges, strict=True)
-    ]
+
+    def pose_path(problem: Problem, lambdas: np.ndarray | None) -> solver.Path:
+        judge = Criterion(settings.criterion, *sizes, *limits)
+        return solver.Path(problem, weights, lambdas, judge, settings.tol)
+
+    paths = [pose_path(problem, as_lambdas(settings.lambdas)) for problem in problems]
     solver.follow(paths, progress)
+    if settings.max_genes is not None and settings.lambdas is None:
+        grids = {index: _finer_at_limit(path) for index, path in enumerate(paths)}
+        finer = {i: pose_path(problems[i], grid) for i, grid in grids.items() if grid is not None}
+        if finer:
+            solver.follow(list(finer.values()))
+        paths = [finer.get(index, path) for index, path in enumerate(paths)]
     finish = partial(_finish, graph, np.where(np.isfinite(weights), weights, 0))
-    return [fit for fits in parallel_map(finish, zip(paths, judges, strict=True)) for fit in fits]
+    return [fit for fits in parallel_map(finish, paths) for fit in fits]
 
 
-def _finish(
-    graph: sparse.csr_array, weights: np.ndarray, judged: tuple[solver.Path, Criterion]
-) -> list[Fit]:
-    path, judge = judged
+def _finer_at_limit(path: solver.Path) -> np.ndarray | None:
+    """If the step after the best has too many genes, a grid on which they enter one by one."""
+    scores, lambdas = path.judge.scores(path.steps), [step.lambda_ for step in path.steps]
+    best = int(scores.argmin())
+    if not np.isinf(scores[best + 1 : best + 2]).any():
+        return None
+    return np.append(lambdas[:best], np.geomspace(lambdas[best], lambdas[best + 1], 17))
+
+
+def _finish(graph: sparse.csr_array, weights: np.ndarray, path: solver.Path) -> list[Fit]:
     problem, best = path.problem, path.best
-    scores = judge.scores(path.steps)
+    scores = path.judge.scores(path.steps)
     if np.isinf(scores).all():
         raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
     objective = Objective(problem, best.features)
@@ -251,7 +264,7 @@ def _finish(
             criterion=scores,
             path=table,
         )
-        for c, table in enumerate(tabulate(path.steps, judge))
+        for c, table in enumerate(tabulate(path))
     ]
 
 
