@@ -144,6 +144,11 @@ def test_a_shifted_and_scaled_gene_keeps_its_place():
     np.testing.assert_allclose(rescaled, before.coef.toarray(), atol=2e-3)
 
 
+def test_a_huge_offset_in_every_gene_changes_nothing():
+    before, after = (sp.model.fit(X.astype(np.float64) + shift, Y, GRAPH) for shift in (0, 1e7))
+    np.testing.assert_allclose(after.coef, before.coef, atol=2e-3)
+
+
 def test_a_constant_gene_and_a_copy_are_never_selected():
     wider = np.column_stack([X, np.full(400, 3.0), X])
     path = sp.model.fit_path(wider, Y, GRAPH, lambdas=LAMBDAS)

@@ -1,6 +1,7 @@
 """Column moments, from sums that stay accurate for a gene with a large offset."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import comb
 from typing import NamedTuple
 
@@ -17,6 +18,12 @@ class Moments:
     finite: np.ndarray
     n_entries: np.ndarray  # that reading the column gives
     is_counts: bool  # judged on a sample of every block
+
+    @cached_property
+    def largest_offset(self) -> float:
+        """Of the means, in units of `weight`."""
+        varies = self.weight > 0
+        return float(abs(self.mean[varies] / self.weight[varies]).max(initial=0))
 
 
 class PowerSums(NamedTuple):

@@ -123,7 +123,8 @@ class Objective:
 
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
         """The precision that gets the gradient right to `accuracy`, relative to the loss."""
-        offset = abs(self.offset).max()  # centring cancels that many digits, in each column
+        # Centring cancels digits: in each column held, and less harmfully in the check of the rest.
+        offset = max(abs(self.offset).max(), self.problem.store.matrix.moments.largest_offset / 30)
         noise = 4e-7 + 2e-5 / self.problem.store.n_rows**0.5  # the latter averages out over rows
         is_enough = offset < 30 and accuracy > noise * max(1, offset / 8)
         return np.float32 if is_enough else np.float64

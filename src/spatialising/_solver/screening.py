@@ -51,10 +51,11 @@ class Screen:
         """The best of those `found`, less copies of a column: they would split its effect."""
         if not len(found):
             return found
-        features = np.append(held, found[np.argsort(-merit[found], kind="stable")])
+        features = np.append(held, found)  # of several copies, the first counts
         outputs, columns = np.divmod(features, len(self._moments.sd))
         # Scaling or shifting a column changes neither of these.
         shape = self._moments.sd[columns] / self._moments.weight[columns] + outputs
         size = np.log(abs(self._seen[-1][1][features]) + 1e-30)
         first = np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]
-        return features[np.sort(first[first >= len(held)])[:room]]
+        new = features[np.sort(first[first >= len(held)])]
+        return new[np.argsort(-merit[new], kind="stable")[:room]]

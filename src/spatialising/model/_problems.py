@@ -42,13 +42,11 @@ def potts_problem(
     robustness: float,
     beta_bounds: tuple[float, float],
     covariates: Any = None,
-    weights: np.ndarray | None = None,
 ) -> Problem:
     """The joint problem for labels 0 … K − 1. Each class's shared column counts its neighbours."""
     n, n_classes = len(codes), int(codes.max()) + 1
     members = sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, n_classes))
-    weights = np.ones(n) if weights is None else weights / weights.mean()
-    response = Potts(codes.astype(np.int32), weights.astype(np.float32), n_classes, robustness)
+    response = Potts(codes.astype(np.int32), np.ones(n, np.float32), n_classes, robustness)
     shared = store.add(graph @ members)
     return Problem(store, response, shared, beta_bounds, _add_covariates(store, covariates))
 

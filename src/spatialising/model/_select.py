@@ -43,6 +43,8 @@ class Settings:
         as_number(self.tol, "tol", 1e-12, 1)
         if self.criterion not in CRITERIA:
             raise ValueError(f"criterion must be 'bic' or 'ebic', not {self.criterion!r}.")
+        if isinstance(self.max_beta, float) and self.max_beta == np.inf:
+            raise ValueError("max_beta must be finite. None lifts the bound.")
         if self.max_beta is not None:
             as_number(self.max_beta, "max_beta", 0)
         if self.max_genes is not None:
@@ -144,7 +146,7 @@ def fit_groups(
     progress: Progress = None,
 ) -> list[Fit]:
     """A fit for each vector of ±1 labels, all sharing the passes over X."""
-    model = float(settings.robustness), beta_bounds(settings.max_beta), _standardised(covariates)
+    model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
     problems = ising_problems(ColumnStore(matrix), labels, graph, *model)
     return _select(problems, gene_weights(matrix), graph, settings, progress)
 
@@ -158,16 +160,9 @@ def fit_potts(
     progress: Progress = None,
 ) -> list[Fit]:
     """The joint model for labels 0 … K − 1, as one `Fit` a class. They share λ and β."""
-    model = float(settings.robustness), beta_bounds(settings.max_beta), _standardised(covariates)
+    model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
     problem = potts_problem(ColumnStore(matrix), codes, graph, *model)
     return _select([problem], gene_weights(matrix), graph, settings, progress)
-
-
-def _standardised(covariates: Any) -> Any:
-    """Their units are the user's, and should not decide how hard the solver works."""
-    if covariates is None or sparse.issparse(covariates):
-        return covariates
-    return (covariates - covariates.mean(axis=0)) / covariates.std(axis=0)
 
 
 def _select(
