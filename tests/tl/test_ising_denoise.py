@@ -56,6 +56,21 @@ def test_leaves_clean_labels_alone(simulated):
     assert summary["flip_rate"] < 0.01
 
 
+@pytest.mark.parametrize("offset", [0, -3])
+def test_weak_markers_in_log_counts_are_not_taken_for_noise(offset):
+    adata = sp.sim.tissue(2500, 60, beta=0, fold_change=2, rng=16)
+    adata.X = adata.X.toarray() + offset
+    assert repaired(adata)["n_changed"] < 0.001 * 2500
+
+
+def test_the_note_owns_up_to_a_lone_repair():
+    adata = sp.sim.tissue(900, 30, n_domains=3, beta=0, fold_change=8)
+    adata.obs["domain"] = sp.sim.scramble(adata.obs["domain"], 1 / 900)
+    summary = repaired(adata)
+    assert (summary["n_changed"], wrong(adata).sum()) == (1, 0)
+    assert "the few that were changed" in summary["note"]
+
+
 def test_beats_a_vote_on_thin_layers():
     adata = sp.sim.tissue(1500, 12, n_markers=0)
     position = adata.obsm["spatial"]

@@ -21,6 +21,7 @@ _NO_NOISE = (
     "No evidence of wrong labels: either they are clean, or genes and neighbours predict them too "
     "weakly to tell."
 )
+_ISOLATED = "No evidence of wrong labels beyond the few that were changed, so the rate may be low."
 
 
 class NoisyLabels(NamedTuple):
@@ -82,11 +83,12 @@ def write_denoised(
     rows, error_prob = selection.cells.rows[noisy.order], np.full(adata.n_obs, np.nan)
     codes[rows] = pd.Index(categories).get_indexer(noisy.groups)[repair.labels]
     error_prob[rows] = repair.error_probability
+    n_changed = int((repair.labels != noisy.codes).sum())
     summary = {
         "flip_rate": float(repair.error_probability.mean()),
         "beta": repair.beta,
-        "n_changed": int((repair.labels != noisy.codes).sum()),
-        "note": "" if repair.found_noise else _NO_NOISE,
+        "n_changed": n_changed,
+        "note": "" if repair.found_noise else _ISOLATED if n_changed else _NO_NOISE,
         "coefficients": table(
             group=list(coefficients["group"]),
             gene=list(coefficients["gene"]),

@@ -21,6 +21,9 @@ _PRUNING_ROUNDS = (4, 8)
 _DAMPING = 0.25
 # The 5% point of twice the log likelihood ratio, for a parameter tested at its boundary.
 _SIGNIFICANT = 2.71
+# Log odds are not linear in log counts. Among several weakly marked classes that misfit passes for
+# a few percent of noise, and gains up to this much deviance: for each cell, and each one replaced.
+_MISFIT_A_CELL, _MISFIT_A_REPLACED = 0.02, 0.5
 
 
 class Repair(NamedTuple):
@@ -77,7 +80,8 @@ def denoise(
         fit.step(fresh_hessian=not settled and round_ % 2 == 0, damping=_DAMPING)
         if round_ == _SETTLING_ROUNDS - 1:
             clean = fit.without_noise(graph @ one_hot[codes])
-            found_noise = _shows_noise(fit, clean, graph, one_hot[codes])
+            can_misfit = len(selected) > 2 and len(fit.gene_coef) > 0 and _has_counts(X)
+            found_noise = _shows_noise(fit, clean, graph, one_hot[codes], can_misfit)
             fit = fit if found_noise else clean
         if settled:
             probability += conditionals / _AVERAGED_ROUNDS
@@ -89,8 +93,14 @@ def denoise(
     return Repair(probability.argmax(axis=1), error_probability, beta, coef, found_noise)
 
 
+def _has_counts(X: sparse.csc_array) -> bool:
+    """However counts were transformed, the cells that have none still tie."""
+    columns = (X[:, [j]].toarray() for j in range(X.shape[1]))
+    return any(np.unique(x, return_counts=True)[1].max() > 0.05 * len(x) for x in columns)
+
+
 def _shows_noise(
-    noisy: NoisyFit, clean: NoisyFit, graph: sparse.csr_array, members: np.ndarray
+    noisy: NoisyFit, clean: NoisyFit, graph: sparse.csr_array, members: np.ndarray, can_misfit: bool
 ) -> bool:
     """Where genes and neighbours say little, any rate fits, and the first guess would linger.
 
@@ -100,7 +110,8 @@ def _shows_noise(
     def beats(better: NoisyFit, worse: NoisyFit, margin: float = _SIGNIFICANT) -> bool:
         return bool(2 * (better.log_posterior() - worse.log_posterior()) > margin)
 
-    if not beats(noisy, clean):
+    misfit = len(members) * min(_MISFIT_A_CELL, _MISFIT_A_REPLACED * (1 - noisy.noise.kept))
+    if not beats(noisy, clean, _SIGNIFICANT + can_misfit * misfit):
         return False
     if beats(noisy, noisy.without_noise(noisy.votes)):
         return True
