@@ -45,12 +45,11 @@ def test_estimates_and_errors_are_those_of_an_unpenalised_refit(alpha):
     assert (fit.note, fit.converged, fit.at_bound) == ("", True, False)
 
 
-def test_errors_on_many_cells_skip_only_what_does_not_show(monkeypatch):
+def test_errors_on_many_cells_skip_only_what_does_not_show():
     X, codes, graph = example(40_000, 100, n_classes=20)
     y = np.where(codes == 0, 1, -1)
-    monkeypatch.setattr("spatialising.model._refit._PANEL_VALUES", 1)
     fit = sp.model.fit(sparse.csr_array(X), y, graph, lambdas=2e-4)
-    assert len(fit.selected) > 64  # more than one panel
+    assert len(fit.selected) > 64  # sparse, so in more than one panel
     design = np.column_stack([np.ones(len(y)), graph @ y, X[:, fit.selected]])
     errors = sandwich(design, fit.log_odds.astype(np.float64) / 2, 0, graph > 0, (y > 0) * 1)
     np.testing.assert_allclose([fit.beta_se, *fit.se[fit.selected]], errors[1:], rtol=3e-3)

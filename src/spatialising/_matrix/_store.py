@@ -12,8 +12,8 @@ from . import _kernels
 from ._kernels import TILE
 from ._matrix import Matrix, Piece
 
-_OPTIONAL_SHARE = 1 / 6
-_OPTIONAL_ENTRIES = 2**23  # too few to matter, whatever their share
+# Columns fetched on speculation may hold a share of X, or so few entries that they do not matter.
+_OPTIONAL_SHARE, _FEW_ENTRIES, _FEW_A_ROW = 1 / 6, 2**21, 40
 
 
 class ColumnStore:
@@ -44,7 +44,8 @@ class ColumnStore:
         if optional is not None:
             optional = optional[np.sort(np.unique(optional, return_index=True)[1])]
             optional = optional[(self.number[optional] < 0) & ~np.isin(optional, columns)]
-            room = max(moments.n_entries.sum() * _OPTIONAL_SHARE, _OPTIONAL_ENTRIES)
+            share = moments.n_entries.sum() * _OPTIONAL_SHARE
+            room = max(share, _FEW_ENTRIES, _FEW_A_ROW * self.n_rows)
             columns = np.append(columns, optional[moments.n_entries[optional].cumsum() <= room])
         missing = np.unique(columns[self.number[columns] < 0])
         if len(missing):

@@ -16,7 +16,6 @@ from spatialising._threads import parallel_stream
 # A normal prior with a standard deviation of 30 on each scaled coefficient. It is felt only where
 # the labels separate, and there it keeps the estimates finite.
 _PRIOR_PRECISION = 30.0**-2
-_PANEL_VALUES = 2**22
 _NEGLIGIBLE = 3e-4  # of the squared scores, each counted once more for each neighbour
 _FEW_ROWS = 2**14
 
@@ -102,10 +101,12 @@ def _score_products(
 
     def multiply(panel: np.ndarray, piece: np.ndarray) -> np.ndarray:
         span = slice(piece[0], piece[-1] + 1)
-        return scores(objective, piece) @ (panel[span] + edges[span] @ panel)
+        own = panel[span].T if n_panels == 1 else scores(objective, piece)
+        return own @ (panel[span] + edges[span] @ panel)
 
     products = np.empty((objective.size, objective.size))
-    n_panels = -(-len(rows) * objective.size // max(_PANEL_VALUES, 64 * len(rows)))
+    # A panel is no larger than the columns themselves, unless that would make it narrow.
+    n_panels = -(-objective.size // max(objective.n_entries // len(rows), 32))
     for features in np.array_split(np.arange(len(objective.features)), n_panels):
         part = Objective(problem, objective.features[features])
         panel = np.empty((len(rows), part.size), np.float32)
