@@ -98,7 +98,11 @@ def paths(folder):
         with tempfile.TemporaryDirectory() as scratch:
             peers.pose(Path(scratch), X, **problem)
             for peer in peers.PEERS:
-                theirs, memory, flat = peers.solve(peer, Path(scratch), repeats=2)
+                try:
+                    theirs, memory, flat = peers.solve(peer, Path(scratch), repeats=2)
+                except subprocess.SubprocessError:
+                    row("", peer, "did not finish", "", "", "")
+                    continue
                 solutions = flat.reshape(-1, X.shape[1] + 2)
                 row("", peer, theirs, theirs / ours, round(memory), error(solutions))
 

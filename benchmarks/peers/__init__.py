@@ -44,5 +44,5 @@ def solve(name, folder, repeats):
     program, options = PEERS[name]
     command = [*program, folder, str(repeats), *options]
     environment = os.environ | {"PYTHONPATH": str(HERE.parent)}
-    figures = subprocess.check_output(command, text=True, env=environment).split()[-2:]
+    figures = subprocess.check_output(command, text=True, env=environment, timeout=60).split()[-2:]
     return *map(float, figures), np.fromfile(folder / "solution")

@@ -70,6 +70,13 @@ def test_genes_with_large_means_and_large_weights_are_optimal_too():
     assert path_violations(path, shifted, Y, GRAPH, **options).max() < 1e-3
 
 
+def test_well_expressed_genes_are_optimal_where_the_labels_all_but_separate():
+    X, codes, graph = example(1500, 200)
+    X, y = X + 5, 2 * codes - 1
+    path = sp.model.fit_path(X, y, graph, lambdas=np.geomspace(0.1, 3e-4, 40))
+    assert path_violations(path, X, y, graph).max() < 1e-3
+
+
 def test_a_tight_tolerance_is_met():
     path = sp.model.fit_path(X, Y, GRAPH, lambdas=LAMBDAS, tol=1e-7)
     assert path_violations(path, X, Y, GRAPH).max() < 1e-7

@@ -47,7 +47,11 @@ def lasso(
         return penalty.violation(points, uncentred) * units
 
     tolerance = 0.9 * tol * lambdas  # the rest is left for rounding
-    return minimise(objective, start, penalty, lambda loss: tolerance, as_given, units.max())
+    # The intercept that undoes the centring is rounded too, and columns feel that by their offset.
+    shifts = offset * start
+    centring = max(abs(shifts.sum(axis=0)).max(), np.linalg.norm(shifts, axis=0).max())
+    magnification = max(units.max(), centring * abs(offset).max())
+    return minimise(objective, start, penalty, lambda loss: tolerance, as_given, magnification)
 
 
 def uncentre(gradient: np.ndarray, offset: np.ndarray, drift: np.ndarray) -> np.ndarray:
