@@ -1,6 +1,7 @@
 """Time and memory of a call, and tables of them. Memory is read from Linux and glibc."""
 
 import ctypes
+import gc
 import re
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ def seconds(call, repeats=3):
 
 def extra_megabytes(call):
     """How far resident memory rises during the call."""
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what earlier ones freed
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_megabytes()

@@ -105,8 +105,8 @@ def _score_products(
         return own @ (panel[span] + edges[span] @ panel)
 
     products = np.empty((objective.size, objective.size))
-    # A panel is no larger than the columns themselves, unless that would make it narrow.
-    n_panels = -(-objective.size // max(objective.n_entries // len(rows), 32))
+    # A panel is small beside the columns themselves, unless that would make it narrow.
+    n_panels = -(-objective.size // max(objective.n_entries // (3 * len(rows)), 32))
     for features in np.array_split(np.arange(len(objective.features)), n_panels):
         part = Objective(problem, objective.features[features])
         panel = np.empty((len(rows), part.size), np.float32)
