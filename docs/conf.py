@@ -8,7 +8,7 @@ release = installed_version(project)
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 templates_path = ["_templates"]
-exclude_patterns = ["_build", "_templates", "**/.ipynb_checkpoints"]
+exclude_patterns = ["_build", "jupyter_execute", "_templates", "**/.ipynb_checkpoints"]
 html_theme = "furo"
 html_title = project
 
