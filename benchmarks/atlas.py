@@ -26,7 +26,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import zarr
-from measure import extra_megabytes, header, row, seconds
+from measure import extra_megabytes, header, peak_megabytes, row, seconds
 from scipy import sparse
 from scipy.spatial import KDTree
 from shapes import SHAPES, section
@@ -154,7 +154,7 @@ def fit(path, how, n_jobs, n_workers=0):
     table = adata.uns["ising"]["coefficients"]
     genes = set(zip(table["group"], table["gene"], strict=True))
     passes = np.nan if n_workers else read / bytes_on_disk(path)
-    peak = process_figure("status", "VmHWM") * 1024 // 10**6
+    peak = int(peak_megabytes())
     return Run(taken[0], cpu, passes, round(added), peak, genes)
 
 

@@ -22,12 +22,12 @@ def extra_megabytes(call):
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what earlier ones freed
     Path("/proc/self/clear_refs").write_text("5")
-    before = _peak_megabytes()
+    before = peak_megabytes()
     call()
-    return _peak_megabytes() - before
+    return peak_megabytes() - before
 
 
-def _peak_megabytes():
+def peak_megabytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 

@@ -101,8 +101,7 @@ def _score_products(
 
     def multiply(panel: np.ndarray, piece: np.ndarray) -> np.ndarray:
         span = slice(piece[0], piece[-1] + 1)
-        own = panel[span].T if n_panels == 1 else scores(objective, piece)
-        return own @ (panel[span] + edges[span] @ panel)
+        return scores(objective, piece) @ (panel[span] + edges[span] @ panel)
 
     products = np.empty((objective.size, objective.size))
     # A panel is small beside the columns themselves, unless that would make it narrow.
