@@ -14,12 +14,14 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+Terms = Iterator[tuple[Any, Any]]  # an array, and what to add to it
 
 
 class _State(threading.local):
@@ -88,6 +90,39 @@ def parallel_stream(function: Callable[[T], R], items: Iterable[T]) -> Iterator[
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+def parallel_add(jobs: Iterable[Callable[[], Terms]]) -> None:
+    """Add up the terms of jobs that each make equally many, holding only one term a thread.
+
+    A job's k-th term waits for that of the job before, so every sum is taken in the jobs' order.
+    """
+    waiting = deque(enumerate(jobs))
+    added = [SimpleQueue[bool]() for _ in waiting]
+
+    def run_next(_: Any) -> None:
+        turn, job = waiting.popleft()  # taken only now, so the job before is sure to have started
+        try:
+            for total, term in job():
+                if turn and not added[turn - 1].get():
+                    return  # an earlier job failed, and its error is raised
+                total += term
+                added[turn].put(True)
+        finally:
+            added[turn].put(False)
+
+    parallel_map(run_next, added)
+
+
+def once(function: Callable[[], R]) -> Callable[[], R]:
+    """Cache a function's result. Threads that ask while it is being made wait for it."""
+    lock, cached = threading.Lock(), cache(function)
+
+    def call() -> R:
+        with lock:
+            return cached()
+
+    return call
 
 
 @cache

@@ -43,7 +43,7 @@ class Labels:
 
     def signs(self, group: str) -> np.ndarray:
         """+1 for the cells of `group` and -1 for all others."""
-        return np.where(self.codes == self.groups.index(group), 1.0, -1.0)
+        return np.where(self.codes == self.groups.index(group), np.int8(1), np.int8(-1))
 
 
 def group_name(value: object) -> str:

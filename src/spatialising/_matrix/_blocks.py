@@ -1,6 +1,6 @@
 """A piece of X in memory, and the three things that the solver asks of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -15,6 +15,7 @@ from . import _kernels
 from ._moments import PowerSums
 
 PASS_WIDTH = 2 * LANES  # a whole cache line for each entry of X
+_GROUPS_FOR_BLAS = 4
 
 Indices = np.ndarray | None  # None keeps everything
 
@@ -51,10 +52,11 @@ class DenseBlock:
         n_entries, sums[0] = sums[0].astype(np.int64), len(values)
         return PowerSums(shift, sums, n_entries, _are_counts(values[:: max(1, len(values) // 8)]))
 
-    def transpose_dot(self, right: np.ndarray) -> np.ndarray:
+    def products(self, right: np.ndarray) -> Iterator[np.ndarray]:
         """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""
-        product = np.hstack(list(right)).T @ self.values
-        return product.reshape(len(right), PASS_WIDTH, -1).transpose(0, 2, 1)
+        for first in range(0, len(right), _GROUPS_FOR_BLAS):
+            some = right[first : first + _GROUPS_FOR_BLAS]
+            yield from np.hsplit(self.values.T @ np.hstack(list(some)), len(some))
 
     def to_scipy(self) -> sparse.csc_array:
         n_rows, n_columns = self.values.shape
@@ -109,13 +111,14 @@ class SparseBlock:
         sample = self.values[:: max(1, len(self.values) // 999)]
         return PowerSums(shift, sums, n_entries, _are_counts(sample))
 
-    def transpose_dot(self, right: np.ndarray) -> np.ndarray:
-        """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""
-        product = aligned_zeros((len(right), self.shape[1], PASS_WIDTH), right.dtype)
+    def products(self, right: np.ndarray) -> Iterator[np.ndarray]:
+        """Xᵀ R for each R in `right`. Each product overwrites the one before."""
+        product = aligned_zeros((self.shape[1], PASS_WIDTH), right.dtype)
         multiply = (_kernels.scatter if self.by_rows else _kernels.gather)(PASS_WIDTH)
-        for dense, out in zip(right, product, strict=True):
-            multiply(*self._runs, dense, out)
-        return product
+        for dense in right:
+            product.fill(0)
+            multiply(*self._runs, dense, product)
+            yield product
 
     def to_scipy(self) -> sparse.csc_array:
         """A copy with sorted rows and no repeated entries."""

@@ -1,12 +1,11 @@
 """X as the solver sees it: moments, products and a few columns, each in one pass."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,18 +13,13 @@ from scipy import sparse
 from spatialising._lanes import aligned_zeros
 
 from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
+from ._kernels import TILE
 from ._moments import Moments, PowerSums
-from ._sources import Band, Pass, Request, open_source
+from ._sources import Band, Request, Strip, open_source
 
 Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and their entries
 
-
-class _Strip(NamedTuple):
-    """Where a band of the grid lies in X and in the view, and what the view keeps of it."""
-
-    stored: slice
-    viewed: slice
-    kept: Indices
+_FEWEST_LANES = 64  # for CSC that is 256 bytes a row, no more than a fit holds anyway
 
 
 class Matrix:
@@ -35,9 +29,9 @@ class Matrix:
         if len(getattr(X, "shape", "XY")) != 2:
             raise ValueError(f"Expression must have two dimensions, not shape {X.shape}.")
         self._source = open_source(X)
-        if X.dtype.kind not in "biuf":
-            raise TypeError(f"Expression must hold real numbers, not {X.dtype}.")
-        self.dtype = float_type(X.dtype)
+        if self._source.dtype.kind not in "biuf":
+            raise TypeError(f"Expression must hold real numbers, not {self._source.dtype}.")
+        self.dtype = float_type(self._source.dtype)
         self._rows = np.arange(X.shape[0]) if rows is None else np.asarray(rows)
         self._columns = np.arange(X.shape[1]) if columns is None else np.asarray(columns)
 
@@ -58,7 +52,8 @@ class Matrix:
         total = PowerSums(np.zeros(d), np.zeros((5, d)), np.zeros(d, np.int64), True)
         is_counts = True
         with np.errstate(invalid="ignore", over="ignore"):  # `finite` reports these
-            for columns, part in self._map(_power_sums, self._columns):
+            for request, part in self._map(_power_sums, self._columns):
+                columns = request.columns.viewed
                 if not total.sums[0, columns.start]:
                     total.shift[columns] = part.shift
                 total.sums[:, columns] += part.about(total.shift[columns])
@@ -79,19 +74,17 @@ class Matrix:
 
     def pieces(self, columns: np.ndarray) -> Iterator[Piece]:
         """Sorted columns as they are read, block by block from the top of X down."""
-        tops: Counter[int] = Counter()
-        for place, piece in self._map(methodcaller("to_scipy"), self._columns[columns]):
-            yield tops[place.start], place, piece
-            tops[place.start] += piece.shape[0]
+        for request, piece in self._map(methodcaller("to_scipy"), self._columns[columns]):
+            yield request.rows.viewed.start, request.columns.viewed, piece
 
     @property
     def lanes_per_pass(self) -> int:
         """How many right-hand sides `transpose_dot` takes while staying small beside X."""
-        tallest = int(np.diff(self._source.row_edges).max())
-        rows_held = min(3 * tallest, self.shape[0])  # a few bands are under way at once
-        bytes_per_lane = 4 * (rows_held + 4 * self.shape[1])
-        budget = np.clip(self._source.n_bytes // 6, 2**23, 2**30)
-        return PASS_WIDTH * max(1, int(budget // (bytes_per_lane * PASS_WIDTH)))
+        tallest = int(np.diff(self._source.row_edges).max(initial=TILE))
+        rows_held = min(2 * tallest, self.shape[0])  # a band is made while the last is in use
+        n_bytes = max(self._source.n_bytes, 8 * int(self.moments.n_entries.sum()))
+        lanes = min(n_bytes // 6, 2**30) // (4 * (rows_held + self.shape[1]))
+        return max(lanes // PASS_WIDTH * PASS_WIDTH, _FEWEST_LANES)
 
     def transpose_dot(
         self, right: Callable[[slice], Iterator[np.ndarray]], n_lanes: int, dtype: Any
@@ -102,46 +95,46 @@ class Matrix:
         """
         n_groups = -(-n_lanes // PASS_WIDTH)
 
-        def pack(rows: slice) -> tuple[np.ndarray]:
+        def pack(rows: slice) -> np.ndarray:
             packed = aligned_zeros((n_groups, rows.stop - rows.start, PASS_WIDTH), dtype)
             lane = 0
             for lanes in right(rows):
                 group, first = divmod(lane, PASS_WIDTH)
                 packed[group, :, first : first + lanes.shape[1]] = lanes
                 lane += lanes.shape[1]
-            return (packed,)
+            return packed
 
+        bands = []
+        # Residuals come in whole tiles, so blocks that start in the same one share them.
+        for _, group in groupby(self._requests(self._columns), _tile):
+            requests = list(group)
+            rows = slice(requests[0].rows.viewed.start, requests[-1].rows.viewed.stop)
+            bands.append(Band(requests, rows, partial(pack, rows)))
         total = np.zeros((n_groups, self.shape[1], PASS_WIDTH), dtype)
-        hints = {"argument_bytes": n_groups * PASS_WIDTH * total.itemsize, "additive": True}
-        for columns, part in self._map(_transpose_dot, self._columns, pack, **hints):
-            total[:, columns] += part
-        return total.transpose(0, 2, 1).reshape(-1, self.shape[1])[:n_lanes]
+        with self._source.runner() as runner:
+            runner.add_products(bands, total)
+        for part in total:  # transposed in place, as for many genes this is the largest array
+            part.reshape(PASS_WIDTH, -1)[:] = part.T.copy()
+        return total.reshape(-1, self.shape[1])[:n_lanes]
 
     def _map(
-        self,
-        function: Callable[..., Any],
-        columns: np.ndarray,
-        arguments: Callable[[slice], tuple[Any, ...]] = lambda rows: (),
-        **hints: Any,
-    ) -> Iterator[tuple[slice, Any]]:
-        """One pass: the results on every block that the view touches, with their columns."""
-        column_strips = _strips(self._source.column_edges, columns)
-        bands = [
-            Band(
-                [Request(r.stored, c.stored, r.kept, c.kept, c.viewed) for c in column_strips],
-                r.viewed.stop - r.viewed.start,
-                partial(arguments, r.viewed),
-            )
-            for r in _strips(self._source.row_edges, self._rows)
-            if column_strips
-        ]
-        return self._source.run(Pass(function, bands, **hints))
+        self, function: Callable[[Block], Any], columns: np.ndarray
+    ) -> Iterator[tuple[Request, Any]]:
+        requests = self._requests(columns)
+        with self._source.runner() as runner:
+            yield from zip(requests, runner.map(function, requests), strict=True)
+
+    def _requests(self, columns: np.ndarray) -> list[Request]:
+        """Every block that the view touches in these columns, from the top of X down."""
+        down = _strips(self._source.row_edges, self._rows)
+        across = _strips(self._source.column_edges, columns)
+        return [Request(rows, strip) for rows in down for strip in across]
 
 
-def _strips(edges: np.ndarray, wanted: np.ndarray) -> list[_Strip]:
+def _strips(edges: np.ndarray, wanted: np.ndarray) -> list[Strip]:
     positions = np.searchsorted(wanted, edges).tolist()
     return [
-        _Strip(slice(a, b), slice(i, j), None if j - i == b - a else wanted[i:j] - a)
+        Strip(slice(a, b), slice(i, j), None if j - i == b - a else wanted[i:j] - a)
         for (a, b), (i, j) in zip(pairwise(edges.tolist()), pairwise(positions), strict=True)
         if j > i
     ]
@@ -152,5 +145,5 @@ def _power_sums(block: Block) -> PowerSums:
         return block.power_sums()
 
 
-def _transpose_dot(block: Block, right: np.ndarray) -> np.ndarray:
-    return block.transpose_dot(right)
+def _tile(request: Request) -> int:
+    return request.rows.viewed.start // TILE

@@ -12,20 +12,17 @@ from . import _kernels
 from ._kernels import TILE
 from ._matrix import Matrix, Piece
 
-# Columns fetched on speculation may hold a share of X, or so few entries that they do not matter.
-_OPTIONAL_SHARE, _FEW_ENTRIES, _FEW_A_ROW = 1 / 6, 2**21, 40
-
 
 class ColumnStore:
-    """A CSC matrix that only grows. Its columns are known by the numbers that `add` gives them.
+    """A CSC matrix whose columns come and go. Each is known by the number that it got on coming.
 
-    Each has a `mean` and a `scale`. Column 0 is all ones. Add nothing while a product runs.
+    Each has a `mean` and a `scale`. Column 0 is all ones. Change nothing while a product runs.
     """
 
     def __init__(self, matrix: Matrix, dtype: Any = np.float32) -> None:
         self.matrix = matrix
         self.n_rows = matrix.shape[0]
-        self.number = np.full(matrix.shape[1], -1)  # of each column of X, once fetched
+        self.number = np.full(matrix.shape[1], -1)  # of each column of X, while it is held
         self.mean, self.scale, self.sd = np.empty((3, 0))
         self.n_entries = np.empty(0, np.int64)
         self._edges = np.append(np.arange(0, self.n_rows, TILE), self.n_rows).astype(np.int32)
@@ -35,23 +32,33 @@ class ColumnStore:
         self.add(np.ones((self.n_rows, 1)))
         self.mean[0] = 0  # the intercept does the centring
 
-    def fetch(self, columns: np.ndarray, optional: np.ndarray | None = None) -> None:
-        """Bring in any of these columns of X that are missing, in one pass.
-
-        With them come as many of `optional`, from the first on, as hold a small share of X.
-        """
+    def fetch(self, columns: np.ndarray) -> None:
+        """Bring in any of these columns of X that are missing, in one pass."""
         moments = self.matrix.moments
-        if optional is not None:
-            optional = optional[np.sort(np.unique(optional, return_index=True)[1])]
-            optional = optional[(self.number[optional] < 0) & ~np.isin(optional, columns)]
-            share = moments.n_entries.sum() * _OPTIONAL_SHARE
-            room = max(share, _FEW_ENTRIES, _FEW_A_ROW * self.n_rows)
-            columns = np.append(columns, optional[moments.n_entries[optional].cumsum() <= room])
         missing = np.unique(columns[self.number[columns] < 0])
         if len(missing):
             summary = moments.mean[missing], moments.weight[missing], moments.sd[missing]
             pieces, n_entries = self.matrix.pieces(missing), moments.n_entries[missing]
             self.number[missing] = self._append(pieces, n_entries, *summary)
+
+    @property
+    def fetched(self) -> np.ndarray:
+        """The columns of X that are held."""
+        return np.flatnonzero(self.number >= 0)
+
+    def keep_only(self, columns: np.ndarray) -> None:
+        """Give back the memory of all other columns of X. Those that stay keep their numbers."""
+        leaving = np.setdiff1d(self.fetched, columns)
+        self._bounds[self.number[leaving]], self.number[leaving] = 0, -1
+        starts, stops = self._bounds[:, 0].astype(np.int64), self._bounds[:, -1].astype(np.int64)
+        pointers = np.append(0, stops - starts).cumsum()
+        moving = np.flatnonzero((stops > starts) & (pointers[:-1] < starts)).tolist()
+        for array in self._indices, self._values:
+            for j in moving:
+                array[pointers[j] : pointers[j + 1]] = array[starts[j] : stops[j]]
+            array.resize(pointers[-1], refcheck=False)
+        self._bounds -= self._bounds[:, :1].copy()
+        self._bounds += pointers[:-1, None].astype(np.uint64)
 
     def add(self, columns: Any) -> np.ndarray:
         """Store further columns, dense or sparse, and return their numbers."""

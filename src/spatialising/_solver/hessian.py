@@ -6,10 +6,10 @@ import numpy as np
 
 from spatialising._threads import parallel_stream
 
-from .losses import Curvature
+from .losses import Curvature, Response
 from .objective import Objective
 
-_CHUNK_VALUES = 2**19
+_CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2**14
 
 Design = Sequence[tuple[np.ndarray, np.ndarray]]
 
@@ -17,20 +17,19 @@ Design = Sequence[tuple[np.ndarray, np.ndarray]]
 def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.inf) -> np.ndarray:
     """The Hessian of the mean loss, from about `n_samples` rows chosen for their curvature."""
     response, n = objective.problem.response, predictors.shape[1]
-    rows, boost, missed = np.arange(n), np.ones(n), 0.0
     if n_samples < n:
-        importance = response.curvature(predictors).trace().astype(np.float64) + 1e-30
-        missed = importance.sum() / n_samples
-        chance = np.minimum(importance / missed, 1)
-        rows = np.flatnonzero(np.diff(np.cumsum(chance).astype(np.int64), prepend=0))
-        boost = 1 / chance
+        rows, boost, missed = _sample(response, predictors, n_samples)
+    else:
+        rows, boost, missed = np.arange(n), np.broadcast_to(1.0, n), 0.0
 
-    def part(chunk: np.ndarray) -> np.ndarray:
+    def part(piece: slice) -> np.ndarray:
+        chunk = rows[piece]
         curvature = response.curvature(predictors[:, chunk], chunk)
-        return _gram(list(objective.design(chunk)), curvature, boost[chunk], objective.size)
+        return _gram(list(objective.design(chunk)), curvature, boost[piece], objective.size)
 
     total = np.zeros((objective.size, objective.size), np.float32)
-    for matrix in parallel_stream(part, chunks(objective, rows)):
+    pieces = _pieces(len(rows), np.clip(_CHUNK_VALUES // objective.size, 512, _CHUNK_ROWS))
+    for matrix in parallel_stream(part, pieces):
         total += matrix
     if missed:  # chance correlations in the sample would make some directions look flat
         total.flat[:: objective.size + 1] *= 1 + objective.size / (2 * n_samples)
@@ -39,20 +38,21 @@ def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.
     return total / np.float32(n)
 
 
-def chunks(objective: Objective, rows: np.ndarray) -> list[np.ndarray]:
-    """`rows`, cut so that the dense design of each piece is small."""
-    size = max(_CHUNK_VALUES // objective.size, 512)
-    return np.array_split(rows, -(-len(rows) // size))
+def _sample(
+    response: Response, predictors: np.ndarray, count: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Rows, how many each stands for, and the curvature that one stands for."""
+    importance = np.empty(predictors.shape[1])
+    for piece in _pieces(len(importance), _CHUNK_ROWS):
+        importance[piece] = response.curvature(predictors[:, piece], piece).trace() + 1e-30
+    each = importance.sum() / count
+    drawn = np.floor(np.minimum(importance / each, 1).cumsum())
+    rows = np.flatnonzero(np.append(drawn[0] > 0, drawn[1:] > drawn[:-1]))
+    return rows, np.maximum(each / importance[rows], 1), each
 
 
-def chain(design: Design, slopes: np.ndarray, size: int) -> np.ndarray:
-    """Each row's derivative in the parameters, from its `slopes` in the outputs."""
-    if len(design) == 1:
-        return design[0][1] * slopes[0].astype(np.float32)
-    result = np.zeros((size, slopes.shape[1]), np.float32)
-    for (parameters, columns), slope in zip(design, slopes.astype(np.float32), strict=True):
-        result[parameters] += columns * slope
-    return result
+def _pieces(length: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, length, size)]
 
 
 def _gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) -> np.ndarray:
@@ -66,6 +66,8 @@ def _gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) 
     for (parameters, _), block in zip(design, blocks, strict=True):
         result[np.ix_(parameters, parameters)] += block
     for sign, vector in curvature.outer:
-        columns = chain(design, vector * np.sqrt(weights), size)
+        columns, factors = np.zeros((size, len(weights)), np.float32), vector * np.sqrt(weights)
+        for (parameters, own), factor in zip(design, factors.astype(np.float32), strict=True):
+            columns[parameters] += own * factor
         result += sign * (columns @ columns.T)
     return result

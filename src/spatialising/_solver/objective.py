@@ -75,7 +75,7 @@ class Objective:
         self.intercept_of = self._by_parameter(self._output).astype(np.intp)
         self.n_entries = int(store.n_entries[self._column].sum())
         n_spans = max(self.n_entries // _SPAN_ENTRIES, -(-store.n_rows // _SPAN_ROWS))
-        self._spans = store.spans(n_spans)
+        self.spans = store.spans(n_spans)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The problem's lower and upper bounds, for each lane."""
@@ -102,11 +102,29 @@ class Objective:
 
     def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean loss and its gradient, in one sweep over the columns."""
-        parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self._spans)
+        parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self.spans)
         loss, raw = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        raw -= self._mean[:, None] * raw[self._first][self._output]
         n = self.problem.store.n_rows
-        return loss / n, self._sum_terms @ raw / (n * self.scale[:, None])
+        return loss / n, self._contract(raw) / n
+
+    def scores_dot(self, slopes: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """S @ `directions`, where S holds each row's gradient. `slopes` are (outputs, rows)."""
+        coef = self._expand(directions).astype(slopes.dtype)
+        out = aligned_zeros((slopes.shape[1], LANES), slopes.dtype)
+
+        def fill(span: slice) -> None:
+            np.einsum("ci,cil->il", slopes[:, span], self._predict(coef, span), out=out[span])
+
+        parallel_map(fill, self.spans)
+        return out
+
+    def scores_transpose_dot(self, slopes: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Sᵀ @ `right`, which is (rows, `LANES`)."""
+
+        def part(span: slice) -> np.ndarray:
+            return self._transpose_dot(np.einsum("ci,il->cil", slopes[:, span], right[span]), span)
+
+        return self._contract(np.sum(parallel_map(part, self.spans), axis=0))
 
     def slopes(self, points: np.ndarray, dtype: Any, rows: slice) -> np.ndarray:
         """The derivative of each row's loss in its predictors, as (outputs, rows, `LANES`)."""
@@ -118,7 +136,7 @@ class Objective:
     def predictors(self, point: np.ndarray) -> np.ndarray:
         """η at one point, as (outputs, rows)."""
         coef = self._expand(point[:, None]).repeat(LANES, axis=1).astype(self.precision())
-        parts = parallel_map(lambda span: self._predict(coef, span)[:, :, 0].copy(), self._spans)
+        parts = parallel_map(lambda span: self._predict(coef, span)[:, :, 0].copy(), self.spans)
         return np.concatenate(parts, axis=1)
 
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
@@ -139,10 +157,13 @@ class Objective:
     def _sweep(self, coef: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
         slopes = self._predict(coef, span)
         loss = self.problem.response.to_slopes(slopes, span)
-        products = np.zeros(coef.shape)
-        for terms, right in zip(self._terms, slopes, strict=True):
+        return loss, self._transpose_dot(slopes, span)
+
+    def _transpose_dot(self, by_output: np.ndarray, span: slice) -> np.ndarray:
+        products = np.zeros((len(self._column), LANES))
+        for terms, right in zip(self._terms, by_output, strict=True):
             self.problem.store.transpose_dot(self._column[terms], span, right, products[terms])
-        return loss, products
+        return products
 
     def _predict(self, coef: np.ndarray, span: slice) -> np.ndarray:
         predictors = aligned_zeros((len(self._terms), span.stop - span.start, LANES), coef.dtype)
@@ -155,6 +176,11 @@ class Objective:
         coef = points[self._parameter] / self._term_scale[:, None]
         coef[self._first] -= np.add.reduceat(self._mean[:, None] * coef, self._first)
         return coef
+
+    def _contract(self, products: np.ndarray) -> np.ndarray:
+        """The transpose of `_expand`: from products with the stored columns to the parameters'."""
+        centred = products - self._mean[:, None] * products[self._first][self._output]
+        return self._sum_terms @ centred / self.scale[:, None]
 
     def _by_parameter(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._parameter, values) / np.bincount(self._parameter)

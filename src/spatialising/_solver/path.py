@@ -18,7 +18,7 @@ from spatialising._threads import parallel_map
 from .newton import Solution, lasso, refit, uncentre
 from .objective import Objective, Problem
 from .quadratic import Penalty
-from .screening import Screen
+from .screening import Screen, affordable
 from .steps import Step, extrapolate
 
 GRID_RATIO = 0.9
@@ -96,6 +96,13 @@ class Path:
     @property
     def _seen(self) -> list[Step]:
         return [*self._trail, *self._drafts.values()]
+
+    @property
+    def _lasting(self) -> np.ndarray:
+        """The features that the refit or the judge may still read."""
+        steps = [self.best, self.steps[-1]] if self.steps else []
+        steps = steps if len(self._upcoming) else steps[:1]
+        return np.concatenate([_NO_FEATURES, *(step.features for step in steps)])
 
     def _fit_null(self) -> None:
         objective = Objective(self.problem, _NO_FEATURES)
@@ -211,20 +218,25 @@ class Path:
 
 
 def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = None) -> None:
-    """Fit `paths`, whose problems share one store, to their ends."""
+    """Fit `paths`, which share a store, to their ends. It gains their best steps' columns."""
     store = paths[0].problem.store
+    found, d = store.fetched, len(store.number)
     parallel_map(Path._fit_null, paths)
     while True:
         while waiting := [path for path in paths if path._blocks]:
             _check_all(waiting)
         if progress is not None:
             progress(float(np.mean([path.fraction_done for path in paths])))
+        lasting = np.concatenate([found, *(path._lasting % d for path in paths)])
         if not (running := [path for path in paths if len(path._upcoming)]):
-            return
+            return store.keep_only(lasting)
         needed, likely = zip(*parallel_map(Path._choose_features, running), strict=True)
         ranks = np.concatenate([np.arange(len(features)) for features in likely])
-        in_turns, d = np.concatenate(likely)[ranks.argsort(kind="stable")], len(store.number)
-        store.fetch(np.concatenate(needed) % d, in_turns % d)
+        in_turns = np.concatenate(likely)[ranks.argsort(kind="stable")]
+        wished = np.append(in_turns % d, store.fetched)
+        held = affordable(store.matrix, np.concatenate([lasting, *needed]) % d, wished)
+        store.keep_only(held)
+        store.fetch(held)
         parallel_map(Path._fit_batch, running)
 
 
@@ -244,6 +256,7 @@ def _check_all(paths: Sequence[Path]) -> None:
         products = products.reshape(len(blocks), n_outputs, width, -1).swapaxes(1, 2)
         for path, block, product in zip(owners, blocks, products, strict=True):
             path._check(block, product)
+        del products, product  # or they would be held beside the next pass's
 
 
 def _slopes(blocks: Sequence[_Block], width: int, rows: slice) -> Iterator[np.ndarray]:

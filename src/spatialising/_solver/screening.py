@@ -4,10 +4,12 @@ from collections import deque
 
 import numpy as np
 
-from spatialising._matrix import Moments
+from spatialising._matrix import Matrix, Moments
 
 _LIKELY = 0.78  # of the pull that lets a feature in
 _ROOM_TO_REFUTE = 64
+_HELD_SHARE, _SPARE_SHARE = 1 / 4, 1 / 20  # of X's entries
+_FEW_ENTRIES, _FEW_A_ROW = 2**20, 72
 
 
 class Screen:
@@ -59,3 +61,15 @@ class Screen:
         first = np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]
         new = features[np.sort(first[first >= len(held)])]
         return new[np.argsort(-merit[new], kind="stable")[:room]]
+
+
+def affordable(matrix: Matrix, needed: np.ndarray, wished: np.ndarray) -> np.ndarray:
+    """The `needed` columns, and as many of those `wished` as keep all of them small beside X."""
+    entries = matrix.moments.n_entries
+    needed, total = np.unique(needed), entries.sum()
+    wished = wished[np.sort(np.unique(wished, return_index=True)[1])]
+    wished = wished[~np.isin(wished, needed)]
+    small = max(_HELD_SHARE * total, _FEW_ENTRIES, _FEW_A_ROW * matrix.shape[0])
+    # However much is needed, some room to spare saves passes.
+    room = max(small - entries[needed].sum(), _SPARE_SHARE * total)
+    return np.append(needed, wished[entries[wished].cumsum() <= room])

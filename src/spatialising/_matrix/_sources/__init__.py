@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._base import Band, Pass, Request, Source
+from ._base import Band, Request, Source, Strip
 from ._memory import MemorySource
 
-__all__ = ["Band", "Pass", "Request", "Source", "check_file", "open_source"]
+__all__ = ["Band", "Request", "Source", "Strip", "check_file", "open_source"]
 
 
 def open_source(X: Any) -> Source:

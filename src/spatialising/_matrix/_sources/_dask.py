@@ -1,6 +1,7 @@
 """Blocks from the chunks of a dask array."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from dask.delayed import Delayed, delayed
 from scipy import sparse
 
 from .._blocks import Block, as_block
-from ._base import Pass, Request, Results, Source, grid
+from ._base import Request, Source, grid
 from ._damage import check_indices, check_pointers
 from ._file import FileSource
 from ._stored import Stored, is_stored, stored, stored_at
-from ._tasks import run_as_tasks
+from ._tasks import TaskRunner
 
 # dask does not know how full sparse chunks are. This only steers the sizes of batches.
 _ASSUMED_DENSITY = 1 / 10
@@ -41,7 +42,7 @@ class DaskSource:
         self._files = files
         self._folders = [file for file in files if file.is_zarr]
         self._check_files()
-        self._chunks = X.to_delayed()
+        self._chunks, self.dtype = X.to_delayed(), X.dtype
         self._edges = [np.cumsum([0, *sizes]) for sizes in X.chunks]
         n, d = X.shape
         is_sparse = sparse.issparse(X._meta)
@@ -51,14 +52,15 @@ class DaskSource:
         self.row_edges = np.unique(self._edges[0][self._edges[0].searchsorted(wished)])
         self.column_edges = np.unique(self._edges[1])
 
-    def run(self, job: Pass) -> Results:
-        yield from run_as_tasks(job, self._load, self.n_bytes)
+    @contextmanager
+    def runner(self) -> Iterator[TaskRunner]:
+        yield TaskRunner(self._load, self.n_bytes)
         self._check_files()
 
     def _load(self, request: Request) -> Delayed:
         rows, columns = self._edges
-        j = columns.searchsorted(request.columns.start, "right") - 1
-        first, last = rows.searchsorted([request.rows.start, request.rows.stop])
+        j = columns.searchsorted(request.columns.stored.start, "right") - 1
+        first, last = rows.searchsorted([request.rows.stored.start, request.rows.stored.stop])
         chunks = [self._chunks[i, j] for i in range(first, last) if rows[i + 1] > rows[i]]
         return delayed(partial(_as_one_block, request, self._folders))(*chunks)
 
@@ -75,10 +77,10 @@ def _as_one_block(request: Request, folders: list[Stored], *chunks: Any) -> Bloc
         whole = sparse.vstack(pieces, pieces[0].format) if len(pieces) > 1 else pieces[0]
     else:
         whole = np.vstack(chunks) if len(chunks) > 1 else np.asarray(chunks[0])
-    shape = tuple(part.stop - part.start for part in (request.rows, request.columns))
+    shape = tuple(strip.stored.stop - strip.stored.start for strip in request)
     if whole.shape != shape:
         raise ValueError(f"chunks of shape {whole.shape} were declared as {shape}")
-    return as_block(whole).take(request.kept_rows, request.kept_columns)
+    return as_block(whole).take(request.rows.kept, request.columns.kept)
 
 
 def _compressed(chunk: Any) -> Any:

@@ -1,18 +1,21 @@
 """Blocks read from an HDF5 or zarr file, here or on the workers of a cluster."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
 from .._blocks import Block
-from ._base import Pass, Request, Results, grid, run_on_threads
+from ._base import FEWEST_ENTRIES, MOST_ENTRIES, Request, Runner, grid
 from ._damage import check_pointers
-from ._stored import Stored, read_dense, read_sparse
+from ._local import LocalRunner
+from ._stored import Stored, decoded_together, read_dense, read_sparse
 
 # Each thread holds a block and its temporaries, so a file is cut finer than a matrix in memory.
-_N_BLOCKS = 24
+_N_BLOCKS = 64
+_CHUNKS_A_BLOCK = 12  # it shares the last with the next block, which decodes that again
 
 
 class FileSource:
@@ -22,7 +25,7 @@ class FileSource:
         with matrix.element() as element:
             if hasattr(element, "shape"):
                 self.row_edges, self.column_edges = grid(element.shape, None, count=_N_BLOCKS)
-                self.n_bytes = element.size * element.dtype.itemsize
+                self.n_bytes, self.dtype = element.size * element.dtype.itemsize, element.dtype
                 if element.chunks:  # a chunk that two blocks share would be decoded twice
                     inner = self.row_edges[:-1] // element.chunks[0] * element.chunks[0]
                     self.row_edges = np.union1d(inner, self.row_edges[-1:])
@@ -35,25 +38,28 @@ class FileSource:
             n_entries = min(array.size for array in arrays)
             check_pointers(self._pointers, n if self._by_rows else d, n_entries)
             self.n_bytes = n_entries * sum(array.dtype.itemsize for array in arrays)
-        self.row_edges, self.column_edges = grid((n, d), self._pointers, self._by_rows, _N_BLOCKS)
+            self.dtype = arrays[0].dtype  # asking anndata would keep HDF5's chunk cache alive
+            chunk = decoded_together(arrays[0])
+        at_least = max(FEWEST_ENTRIES, min(_CHUNKS_A_BLOCK * chunk, MOST_ENTRIES), chunk)
+        edges = grid((n, d), self._pointers, self._by_rows, _N_BLOCKS, at_least)
+        self.row_edges, self.column_edges = edges
 
-    def run(self, job: Pass) -> Results:
+    @contextmanager
+    def runner(self) -> Iterator[Runner]:
         if _has_cluster() and (portable := self._matrix.portable()):
             from dask import delayed
 
-            from ._tasks import run_as_tasks
+            from ._tasks import TaskRunner
 
-            yield from run_as_tasks(
-                job, lambda r: delayed(self._reader(portable, r))(), self.n_bytes
-            )
+            yield TaskRunner(lambda r: delayed(self._reader(portable, r))(), self.n_bytes)
         else:
-            yield from run_on_threads(job, lambda request: self._reader(self._matrix, request)())
+            yield LocalRunner(lambda request: self._reader(self._matrix, request)())
         self._matrix.check()
 
     def _reader(self, matrix: Stored, request: Request) -> Callable[[], Block]:
         if self._pointers is None:
             return partial(read_dense, matrix, request)
-        runs = request.rows if self._by_rows else request.columns
+        runs = (request.rows if self._by_rows else request.columns).stored
         pointers = self._pointers[runs.start : runs.stop + 1]
         return partial(read_sparse, matrix, self._by_rows, pointers, request)
 

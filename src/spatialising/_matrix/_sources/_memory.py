@@ -1,16 +1,18 @@
 """Blocks as views of a matrix in memory."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from scipy import sparse
 
 from .._blocks import Block, as_block
-from ._base import Pass, Request, Results, grid, run_on_threads
+from ._base import Request, grid
+from ._local import LocalRunner
 
 
 class MemorySource:
     def __init__(self, X: Any) -> None:
-        self._whole = as_block(X)
+        self._whole, self.dtype = as_block(X), X.dtype
         if sparse.issparse(X):
             self.row_edges, self.column_edges = grid(X.shape, X.indptr, X.format == "csr")
             self.n_bytes = X.data.nbytes + X.indices.nbytes
@@ -18,9 +20,9 @@ class MemorySource:
             self.row_edges, self.column_edges = grid(X.shape, None)
             self.n_bytes = X.nbytes
 
-    def run(self, job: Pass) -> Results:
-        return run_on_threads(job, self._load)
+    def runner(self) -> nullcontext[LocalRunner]:
+        return nullcontext(LocalRunner(self._load))
 
     def _load(self, request: Request) -> Block:
-        block = self._whole.window(request.rows, request.columns)
-        return block.take(request.kept_rows, request.kept_columns)
+        rows, columns = request
+        return self._whole.window(rows.stored, columns.stored).take(rows.kept, columns.kept)

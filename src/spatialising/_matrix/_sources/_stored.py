@@ -79,23 +79,23 @@ def stored_at(path: Path, name: str) -> Stored:
 def read_dense(matrix: Stored, request: Request) -> Block:
     with matrix.element() as array:
         width = array.shape[1]
-        wanted = np.arange(width) if request.kept_columns is None else request.kept_columns
+        wanted = np.arange(width) if request.columns.kept is None else request.columns.kept
         gap = array.chunks[1] if array.chunks else _ENTRIES_A_READ
         stretches, kept = _stretches(np.arange(width + 1), wanted, gap)
-        values = _joined([array[request.rows, start:stop] for start, stop in stretches])
-    return as_block(values).take(request.kept_rows, kept)
+        values = _joined([array[request.rows.stored, start:stop] for start, stop in stretches])
+    return as_block(values).take(request.rows.kept, kept)
 
 
 def read_sparse(matrix: Stored, by_rows: bool, pointers: np.ndarray, request: Request) -> Block:
     """`pointers` are those of the request's runs, and count from the start of the matrix."""
-    kept = [request.kept_rows, request.kept_columns]
+    kept = [strip.kept for strip in request]
     across, along = (0, 1) if by_rows else (1, 0)
-    shape = [part.stop - part.start for part in (request.rows, request.columns)]
+    shape = [strip.stored.stop - strip.stored.start for strip in request]
     wanted = kept[across]
     wanted = np.arange(shape[across]) if wanted is None else wanted
     with matrix.element() as group:
         arrays = group["data"], group["indices"]
-        gap = max(_ENTRIES_A_READ, _decoded_together(arrays[0]))
+        gap = max(_ENTRIES_A_READ, decoded_together(arrays[0]))
         stretches, kept[across] = _stretches(pointers, wanted, gap)
         entries = [slice(int(pointers[start]), int(pointers[stop])) for start, stop in stretches]
         values, indices = (_joined([array[part] for part in entries]) for array in arrays)
@@ -110,6 +110,12 @@ def read_sparse(matrix: Stored, by_rows: bool, pointers: np.ndarray, request: Re
     return as_block(block).take(*kept)
 
 
+def decoded_together(array: Any) -> int:
+    """How many entries of a one-dimensional array must be read to get at one."""
+    is_plain = isinstance(array, h5py.Dataset) and array.compression is None
+    return 1 if is_plain else array.chunks[0]
+
+
 def _stretches(pointers: np.ndarray, wanted: np.ndarray, gap: int) -> tuple[list[Any], Indices]:
     """Stretches of runs that hold the `wanted` ones, and where those lie once they are joined.
 
@@ -120,11 +126,6 @@ def _stretches(pointers: np.ndarray, wanted: np.ndarray, gap: int) -> tuple[list
     stretches = list(zip(starts.tolist(), stops.tolist(), strict=True))
     held = np.concatenate([np.arange(*stretch) for stretch in stretches])
     return stretches, None if len(held) == len(wanted) else held.searchsorted(wanted)
-
-
-def _decoded_together(array: Any) -> int:
-    is_plain = isinstance(array, h5py.Dataset) and array.compression is None
-    return 1 if is_plain else array.chunks[0]
 
 
 def _joined(pieces: list[np.ndarray]) -> np.ndarray:

@@ -1,10 +1,11 @@
 """A pass as dask tasks, on whichever scheduler is active.
 
-Arguments are part of the task graph rather than scattered, so the scheduler can repeat any task
-whose worker was lost. They are large, so a pass is sent in waves.
+Right-hand sides are part of the task graph rather than scattered, so the scheduler can repeat any
+task whose worker was lost. They are large, so a product is sent in waves.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,11 @@ from dask.delayed import Delayed, delayed
 
 from spatialising._threads import parallel_map, thread_count
 
-from ._base import Band, Pass, Request, Results
+from .._blocks import Block
+from ._base import Band, Request, T
 from ._damage import reading
 
-_TERMS_A_SUM = 8
+_TERMS_A_SUM = 4
 
 
 def has_cluster() -> bool:
@@ -26,53 +28,56 @@ def has_cluster() -> bool:
     return hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
 
 
-def run_as_tasks(job: Pass, load: Callable[[Request], Delayed], n_bytes: int) -> Results:
-    """Run a pass over an X of about `n_bytes`, whose blocks `load` gives."""
-    shares_memory = get_scheduler() in (None, dask.threaded.get, dask.get)
-    budget = np.inf if shares_memory else np.clip(n_bytes // 16, 2**23, 2**27)
-    places: list[slice] = []
-    running: Sequence[Delayed] = ()
-    for wave in _waves(job, budget):
-        if shares_memory:
-            arguments = [delayed(band.arguments)() for band in wave]
+@dataclass(frozen=True)
+class TaskRunner:
+    load: Callable[[Request], Delayed]
+    n_bytes: int  # of X, roughly
+
+    def map(self, function: Callable[[Block], T], requests: Sequence[Request]) -> Iterator[T]:
+        apply = delayed(partial(function))
+        return iter(_collect(_start([apply(self.load(request)) for request in requests])))
+
+    def add_products(self, bands: Sequence[Band], total: np.ndarray) -> None:
+        if get_scheduler() in (None, dask.threaded.get, dask.get):  # they share our memory
+            waves: Iterable[list[Delayed]] = [self._sums(bands, [band.right for band in bands])]
         else:
-            made = parallel_map(lambda band: band.arguments(), wave)
-            arguments = [delayed(partial(tuple, values))() for values in made]
-        next_places, tasks = _tasks(job, load, wave, arguments)
-        started = _start(tasks)  # the workers need not wait while the client collects
-        yield from zip(places, _collect(running), strict=True)
-        places, running = next_places, started
-    yield from zip(places, _collect(running), strict=True)
+            n_rows = np.clip(self.n_bytes // 16, 2**23, 2**27) // total[:, 0].nbytes
+            waves = (self._sums(wave, _made(wave)) for wave in _waves(bands, n_rows))
+        places = {r.columns.viewed.start: r.columns.viewed for r in bands[0].requests}.values()
+        for sums in _run(waves):
+            for place, part in zip(places, sums, strict=True):
+                total[:, place] += part
+
+    def _sums(
+        self, bands: Sequence[Band], rights: Sequence[Callable[[], np.ndarray]]
+    ) -> list[Delayed]:
+        """The bands' product with each strip of columns."""
+        terms: dict[int, list[Delayed]] = {}
+        for band, make in zip(bands, rights, strict=True):
+            right = delayed(make)()
+            for request in band.requests:
+                term = delayed(partial(_product, band.within(request)))(self.load(request), right)
+                terms.setdefault(request.columns.viewed.start, []).append(term)
+        return [_total(strip) for strip in terms.values()]
 
 
-def _waves(job: Pass, budget: float) -> Iterator[list[Band]]:
+def _waves(bands: Sequence[Band], n_rows: int) -> Iterator[list[Band]]:
     wave: list[Band] = []
-    n_rows = 0
-    for band in job.bands:
-        if wave and (n_rows + band.n_rows) * job.argument_bytes > budget:
+    for band in bands:
+        if wave and band.rows.stop - wave[0].rows.start > n_rows:
             yield wave
-            wave, n_rows = [], 0
+            wave = []
         wave.append(band)
-        n_rows += band.n_rows
     yield wave
 
 
-def _tasks(
-    job: Pass, load: Callable[[Request], Delayed], wave: list[Band], arguments: list[Delayed]
-) -> tuple[list[slice], list[Delayed]]:
-    apply = delayed(partial(_apply, job.function))
-    by_band = [
-        [apply(load(request), shared) for request in band.requests]
-        for band, shared in zip(wave, arguments, strict=True)
-    ]
-    places = [[request.place for request in band.requests] for band in wave]
-    if job.additive and wave:
-        return places[0], [_total(terms) for terms in zip(*by_band, strict=True)]
-    return [p for band in places for p in band], [task for band in by_band for task in band]
+def _made(bands: Sequence[Band]) -> list[Callable[[], np.ndarray]]:
+    """Right-hand sides that need nothing of this process any more."""
+    return parallel_map(lambda band: partial(np.asarray, band.right()), bands)
 
 
-def _apply(function: Callable[..., Any], block: Any, arguments: tuple[Any, ...]) -> Any:
-    return function(block, *arguments)
+def _product(rows: slice, block: Block, right: np.ndarray) -> np.ndarray:
+    return np.stack([product.copy() for product in block.products(right[:, rows])])
 
 
 def _total(terms: Sequence[Delayed]) -> Delayed:
@@ -81,6 +86,17 @@ def _total(terms: Sequence[Delayed]) -> Delayed:
         firsts = range(0, len(terms), _TERMS_A_SUM)
         terms = [delayed(sum)(list(terms[i : i + _TERMS_A_SUM])) for i in firsts]
     return terms[0]
+
+
+def _run(waves: Iterable[list[Delayed]]) -> Iterator[Sequence[Any]]:
+    """Each wave starts before the last is collected, so that the workers need not wait."""
+    running = None
+    for started in map(_start, waves):
+        if running:
+            yield _collect(running)
+        running = started
+    if running:
+        yield _collect(running)
 
 
 def _start(tasks: list[Delayed]) -> Sequence[Delayed]:
