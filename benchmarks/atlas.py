@@ -50,11 +50,14 @@ class Run(NamedTuple):
 
 
 def slides(n_cells, n_genes=5000, depth=285, rng=0):
-    """Slides of a cohort. The first 200 genes are markers, 25 for each group."""
+    """Slides of a cohort. The first 200 genes are markers, 25 for each group; no other differs."""
     rng = np.random.default_rng(rng)
     rates = np.tile(rng.lognormal(0, 1, n_genes), (N_GROUPS, 1))
     for group, rate in enumerate(rates):
         rate[group * N_MARKERS : (group + 1) * N_MARKERS] *= np.exp(rng.uniform(0.5, 2, N_MARKERS))
+    # With equal totals, normalising does not make every other gene a weak marker too.
+    markers = rates[:, : N_GROUPS * N_MARKERS]
+    markers *= markers.mean() / markers.mean(axis=1, keepdims=True)
     # Looking molecules up in a table is far cheaper than a Poisson draw for each cell and gene.
     steps = (np.arange(2**18) + 0.5) / 2**18
     table = np.array([(r.cumsum() / r.sum()).searchsorted(steps) for r in rates], np.uint32)

@@ -154,8 +154,9 @@ Block = DenseBlock | SparseBlock
 
 
 def lane_multiplier(matrix: sparse.csr_array) -> Callable[[np.ndarray, np.ndarray], None]:
-    """The function of (lanes, out) that adds ``matrix @ lanes`` to out, in half scipy's time."""
-    return partial(_kernels.gather(LANES), *_runs(matrix))
+    """The function of (lanes, out) that adds ``matrix @ lanes`` to out, for rows of few entries."""
+    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.uint32), np.diff(matrix.indptr))
+    return partial(_kernels.multiply_entries, rows, _unsigned(matrix.indices), matrix.data)
 
 
 def join(bands: list[list[sparse.csc_array]]) -> sparse.csc_array:
@@ -184,7 +185,11 @@ def join(bands: list[list[sparse.csc_array]]) -> sparse.csc_array:
 
 def _runs(data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     bounds = np.column_stack([data.indptr[:-1], data.indptr[1:]]).astype(np.uint64)
-    return bounds, np.ascontiguousarray(data.indices).view(f"u{data.indices.itemsize}"), data.data
+    return bounds, _unsigned(data.indices), data.data
+
+
+def _unsigned(indices: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
 
 
 def _are_counts(values: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from spatialising._compile import kernel
-from spatialising._lanes import largest, load, prefetch, store, zeros
+from spatialising._lanes import LANES, largest, load, prefetch, store, zeros
 
 TILE = 2048  # rows whose lanes stay close to the processor
 
@@ -84,6 +84,16 @@ def gather(width: int) -> Callable[..., None]:
                 store(out, i, load(out, i, width) + ((a + b) + (c + d)))
 
     return kernel(gather_runs)
+
+
+@kernel
+def multiply_entries(
+    rows: np.ndarray, columns: np.ndarray, values: np.ndarray, dense: np.ndarray, out: np.ndarray
+) -> None:
+    """``out[row] += value · dense[column]``. With no loop over a run, no branch is mispredicted."""
+    for k in range(len(rows)):
+        term = values[k] * load(dense, columns[k], LANES)
+        store(out, rows[k], load(out, rows[k], LANES) + term)
 
 
 @kernel

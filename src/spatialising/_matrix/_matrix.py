@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from spatialising._lanes import aligned_zeros
+from spatialising._threads import parallel_map
 
 from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
 from ._kernels import TILE
@@ -18,7 +19,9 @@ from ._moments import Moments, PowerSums
 from ._sources import Band, Request, Strip, open_source
 
 Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and their entries
+Lanes = Callable[[slice], Iterator[np.ndarray]]  # some rows of a matrix, a few lanes at a time
 
+_SPAN = 8 * TILE
 _FEWEST_LANES = 64  # for CSC that is 256 bytes a row, no more than a fit holds anyway
 
 
@@ -86,24 +89,10 @@ class Matrix:
         lanes = min(n_bytes // 6, 2**30) // (4 * (rows_held + self.shape[1]))
         return max(lanes // PASS_WIDTH * PASS_WIDTH, _FEWEST_LANES)
 
-    def transpose_dot(
-        self, right: Callable[[slice], Iterator[np.ndarray]], n_lanes: int, dtype: Any
-    ) -> np.ndarray:
-        """Xᵀ R, as (`n_lanes`, columns). R is never held whole where X comes in bands of rows.
-
-        `right` yields the given rows of R, a few lanes at a time.
-        """
+    def transpose_dot(self, right: Lanes, n_lanes: int, dtype: Any) -> np.ndarray:
+        """Xᵀ R, as (`n_lanes`, columns). R is never held whole where X comes in bands of rows."""
         n_groups = -(-n_lanes // PASS_WIDTH)
-
-        def pack(rows: slice) -> np.ndarray:
-            packed = aligned_zeros((n_groups, rows.stop - rows.start, PASS_WIDTH), dtype)
-            lane = 0
-            for lanes in right(rows):
-                group, first = divmod(lane, PASS_WIDTH)
-                packed[group, :, first : first + lanes.shape[1]] = lanes
-                lane += lanes.shape[1]
-            return packed
-
+        pack = partial(_pack, right, n_groups, dtype)
         bands = []
         # Residuals come in whole tiles, so blocks that start in the same one share them.
         for _, group in groupby(self._requests(self._columns), _tile):
@@ -129,6 +118,22 @@ class Matrix:
         down = _strips(self._source.row_edges, self._rows)
         across = _strips(self._source.column_edges, columns)
         return [Request(rows, strip) for rows in down for strip in across]
+
+
+def _pack(right: Lanes, n_groups: int, dtype: Any, rows: slice) -> np.ndarray:
+    """Some rows of a right-hand side, as (groups of lanes, rows, `PASS_WIDTH`)."""
+    packed = aligned_zeros((n_groups, rows.stop - rows.start, PASS_WIDTH), dtype)
+
+    def fill(top: int) -> None:
+        start, stop, lane = max(top, rows.start), min(top + _SPAN, rows.stop), 0
+        out = packed[:, start - rows.start : stop - rows.start]
+        for lanes in right(slice(start, stop)):
+            group, first = divmod(lane, PASS_WIDTH)
+            out[group, :, first : first + lanes.shape[1]] = lanes
+            lane += lanes.shape[1]
+
+    parallel_map(fill, range(rows.start // TILE * TILE, rows.stop, _SPAN))
+    return packed
 
 
 def _strips(edges: np.ndarray, wanted: np.ndarray) -> list[Strip]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spatialising._lanes import LANES, aligned_zeros
+from spatialising._compile import kernel
+from spatialising._lanes import LANES, aligned_zeros, load, store
 from spatialising._matrix import ColumnStore
 from spatialising._threads import parallel_map
 
@@ -113,7 +114,8 @@ class Objective:
         out = aligned_zeros((slopes.shape[1], LANES), slopes.dtype)
 
         def fill(span: slice) -> None:
-            np.einsum("ci,cil->il", slopes[:, span], self._predict(coef, span), out=out[span])
+            for slope, change in zip(slopes[:, span], self._predict(coef, span), strict=True):
+                _add_scaled(slope, change, out[span])
 
         parallel_map(fill, self.spans)
         return out
@@ -122,7 +124,10 @@ class Objective:
         """Sᵀ @ `right`, which is (rows, `LANES`)."""
 
         def part(span: slice) -> np.ndarray:
-            return self._transpose_dot(np.einsum("ci,il->cil", slopes[:, span], right[span]), span)
+            by_output = aligned_zeros((len(slopes), *right[span].shape), slopes.dtype)
+            for slope, out in zip(slopes[:, span], by_output, strict=True):
+                _add_scaled(slope, right[span], out)
+            return self._transpose_dot(by_output, span)
 
         return self._contract(np.sum(parallel_map(part, self.spans), axis=0))
 
@@ -190,3 +195,10 @@ class Objective:
         count = len(self._parameter)
         parts = np.ones(count), self._parameter, np.arange(count + 1)
         return sparse.csc_array(parts, shape=(self.size, count))
+
+
+@kernel
+def _add_scaled(factors: np.ndarray, lanes: np.ndarray, out: np.ndarray) -> None:
+    """``out += factors[:, None] * lanes``, which NumPy is slow at for so short a row."""
+    for i in range(len(factors)):
+        store(out, i, load(out, i, LANES) + factors[i] * load(lanes, i, LANES))

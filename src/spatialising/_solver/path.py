@@ -8,6 +8,7 @@ it has passed, and the same pass tells which features the next batch will need.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +28,7 @@ _BATCH = 4 * LANES
 _NEWCOMERS_A_STEP = 6
 _SPENT = 0.6  # once this share of the likely have joined, the forecast has run out
 _STEPS_PAST_BEST = 3
+_USUAL_ROUNDS = 3
 _NEAR = 2  # times λ: past the best, a feature with less pull cannot pay for itself
 _NO_FEATURES = np.empty(0, np.intp)
 
@@ -222,19 +224,21 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
     store = paths[0].problem.store
     found, d = store.fetched, len(store.number)
     parallel_map(Path._fit_null, paths)
-    while True:
+    for n_rounds in count():
         while waiting := [path for path in paths if path._blocks]:
             _check_all(waiting)
         if progress is not None:
             progress(float(np.mean([path.fraction_done for path in paths])))
         lasting = np.concatenate([found, *(path._lasting % d for path in paths)])
         if not (running := [path for path in paths if len(path._upcoming)]):
-            return store.keep_only(lasting)
+            store.keep_only(lasting)
+            return
         needed, likely = zip(*parallel_map(Path._choose_features, running), strict=True)
         ranks = np.concatenate([np.arange(len(features)) for features in likely])
         in_turns = np.concatenate(likely)[ranks.argsort(kind="stable")]
         wished = np.append(in_turns % d, store.fetched)
-        held = affordable(store.matrix, np.concatenate([lasting, *needed]) % d, wished)
+        columns = np.concatenate([lasting, *needed]) % d
+        held = affordable(store.matrix, columns, wished, is_late=n_rounds >= _USUAL_ROUNDS)
         store.keep_only(held)
         store.fetch(held)
         parallel_map(Path._fit_batch, running)
@@ -278,5 +282,5 @@ def _bridge(lambdas: np.ndarray, top: float) -> np.ndarray:
     below = grid[grid <= top]
     counts = np.ceil(np.log(below[1:] / below[:-1]) / np.log(_WIDEST_STEP)).astype(int)
     gaps = zip(below[:-1], below[1:], counts + 1, strict=True)
-    bridges = [np.geomspace(high, low, count) for high, low, count in gaps if count > 2]
+    bridges = [np.geomspace(high, low, length) for high, low, length in gaps if length > 2]
     return np.unique(np.concatenate([grid, *bridges]))[::-1]

@@ -8,8 +8,8 @@ from spatialising._matrix import Matrix, Moments
 
 _LIKELY = 0.78  # of the pull that lets a feature in
 _ROOM_TO_REFUTE = 64
-_HELD_SHARE, _SPARE_SHARE = 1 / 4, 1 / 20  # of X's entries
-_FEW_ENTRIES, _FEW_A_ROW = 2**20, 72
+_SMALL_SHARE, _SPARE_SHARE = 1 / 4, 1 / 20  # of X's entries
+_FEW_ENTRIES, _FEW_A_ROW = 2**20, 72  # the latter are about what a fit holds for each row anyway
 
 
 class Screen:
@@ -63,13 +63,15 @@ class Screen:
         return new[np.argsort(-merit[new], kind="stable")[:room]]
 
 
-def affordable(matrix: Matrix, needed: np.ndarray, wished: np.ndarray) -> np.ndarray:
-    """The `needed` columns, and as many of those `wished` as keep all of them small beside X."""
+def affordable(matrix: Matrix, needed: np.ndarray, wished: np.ndarray, is_late: bool) -> np.ndarray:
+    """The `needed` columns, and as many of those `wished` as keep all of them small beside X.
+
+    However much is needed, there is some room to spare: more once the rounds have run late.
+    """
     entries = matrix.moments.n_entries
     needed, total = np.unique(needed), entries.sum()
     wished = wished[np.sort(np.unique(wished, return_index=True)[1])]
     wished = wished[~np.isin(wished, needed)]
-    small = max(_HELD_SHARE * total, _FEW_ENTRIES, _FEW_A_ROW * matrix.shape[0])
-    # However much is needed, some room to spare saves passes.
-    room = max(small - entries[needed].sum(), _SPARE_SHARE * total)
+    small = max(_SMALL_SHARE * total, _FEW_ENTRIES, _FEW_A_ROW * matrix.shape[0])
+    room = max(small - entries[needed].sum(), small if is_late else _SPARE_SHARE * total)
     return np.append(needed, wished[entries[wished].cumsum() <= room])

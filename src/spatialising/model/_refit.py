@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spatialising._lanes import LANES
+from spatialising._lanes import LANES, aligned_zeros
 from spatialising._matrix import lane_multiplier
 from spatialising._solver.hessian import hessian
 from spatialising._solver.newton import Solution, refit
@@ -94,9 +94,11 @@ def _score_products(
     """SᵀS + SᵀBS, eight columns at a time. S stays as sparse as the genes, and is never formed."""
     problem, size = objective.problem, objective.size
     add_neighbours, products = lane_multiplier(edges), np.zeros((size, size + LANES))
+    with_neighbours = aligned_zeros((slopes.shape[1], LANES), slopes.dtype)
     for first in range(0, size, LANES):
         scores = objective.scores_dot(slopes, np.eye(size, LANES, -first))
-        add_neighbours(scores, with_neighbours := scores.copy())
+        with_neighbours[:] = scores
+        add_neighbours(scores, with_neighbours)
         # Symmetry gives the products with the features before these.
         later = np.arange(max(first - problem.n_free, 0), len(objective.features))
         part = Objective(problem, objective.features[later])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -35,6 +36,10 @@ class Band(NamedTuple):
     requests: Sequence[Request]
     rows: slice
     right: Callable[[], np.ndarray]
+
+    def made(self) -> "Band":
+        """The same, with its right-hand side made now."""
+        return self._replace(right=partial(np.asarray, self.right()))
 
     def within(self, request: Request) -> slice:
         """The request's rows among the band's."""

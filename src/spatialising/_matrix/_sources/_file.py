@@ -14,7 +14,8 @@ from ._local import LocalRunner
 from ._stored import Stored, decoded_together, read_dense, read_sparse
 
 # Each thread holds a block and its temporaries, so a file is cut finer than a matrix in memory.
-_N_BLOCKS = 64
+_N_BLOCKS = 128
+_ENTRIES_A_SUM = 16  # a block of rows adds to a sum for every column
 _CHUNKS_A_BLOCK = 12  # it shares the last with the next block, which decodes that again
 
 
@@ -40,7 +41,8 @@ class FileSource:
             self.n_bytes = n_entries * sum(array.dtype.itemsize for array in arrays)
             self.dtype = arrays[0].dtype  # asking anndata would keep HDF5's chunk cache alive
             chunk = decoded_together(arrays[0])
-        at_least = max(FEWEST_ENTRIES, min(_CHUNKS_A_BLOCK * chunk, MOST_ENTRIES), chunk)
+        worthwhile = max(_CHUNKS_A_BLOCK * chunk, _ENTRIES_A_SUM * d * self._by_rows)
+        at_least = max(FEWEST_ENTRIES, min(worthwhile, MOST_ENTRIES), chunk)
         edges = grid((n, d), self._pointers, self._by_rows, _N_BLOCKS, at_least)
         self.row_edges, self.column_edges = edges
 

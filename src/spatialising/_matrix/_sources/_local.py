@@ -1,6 +1,6 @@
 """A pass on the threads of this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,9 @@ class LocalRunner:
             products = self.load(request).products(band.right()[:, band.within(request)])
             return zip(total[:, request.columns.viewed], products, strict=True)
 
-        # A band's right-hand side lives only from its first block to its last.
-        sharing = (band._replace(right=once(band.right)) for band in bands)
+        # A right-hand side lives only from its band's first block to its last. A lone one is made
+        # here, where all threads can help.
+        sharing: Iterable[Band] = (band._replace(right=once(band.right)) for band in bands)
+        if len(bands) == 1:
+            sharing = [bands[0].made()]
         parallel_add(partial(terms, band, r) for band in sharing for r in band.requests)

@@ -94,7 +94,7 @@ def read_sparse(matrix: Stored, by_rows: bool, pointers: np.ndarray, request: Re
     wanted = kept[across]
     wanted = np.arange(shape[across]) if wanted is None else wanted
     with matrix.element() as group:
-        arrays = group["data"], group["indices"]
+        arrays = _uncached(group, "data"), _uncached(group, "indices")
         gap = max(_ENTRIES_A_READ, decoded_together(arrays[0]))
         stretches, kept[across] = _stretches(pointers, wanted, gap)
         entries = [slice(int(pointers[start]), int(pointers[stop])) for start, stop in stretches]
@@ -114,6 +114,15 @@ def decoded_together(array: Any) -> int:
     """How many entries of a one-dimensional array must be read to get at one."""
     is_plain = isinstance(array, h5py.Dataset) and array.compression is None
     return 1 if is_plain else array.chunks[0]
+
+
+def _uncached(group: Any, name: str) -> Any:
+    """HDF5's cache of chunks would only hold a second copy of the block."""
+    if not isinstance(group, h5py.Group):
+        return group[name]
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    access.set_chunk_cache(0, 0, 1.0)
+    return h5py.Dataset(h5py.h5d.open(group.id, name.encode(), access))
 
 
 def _stretches(pointers: np.ndarray, wanted: np.ndarray, gap: int) -> tuple[list[Any], Indices]:

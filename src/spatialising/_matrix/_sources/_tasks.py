@@ -39,22 +39,20 @@ class TaskRunner:
 
     def add_products(self, bands: Sequence[Band], total: np.ndarray) -> None:
         if get_scheduler() in (None, dask.threaded.get, dask.get):  # they share our memory
-            waves: Iterable[list[Delayed]] = [self._sums(bands, [band.right for band in bands])]
+            waves: Iterable[list[Delayed]] = [self._sums(bands)]
         else:
             n_rows = np.clip(self.n_bytes // 16, 2**23, 2**27) // total[:, 0].nbytes
-            waves = (self._sums(wave, _made(wave)) for wave in _waves(bands, n_rows))
+            waves = (self._sums(parallel_map(Band.made, wave)) for wave in _waves(bands, n_rows))
         places = {r.columns.viewed.start: r.columns.viewed for r in bands[0].requests}.values()
         for sums in _run(waves):
             for place, part in zip(places, sums, strict=True):
                 total[:, place] += part
 
-    def _sums(
-        self, bands: Sequence[Band], rights: Sequence[Callable[[], np.ndarray]]
-    ) -> list[Delayed]:
+    def _sums(self, bands: Sequence[Band]) -> list[Delayed]:
         """The bands' product with each strip of columns."""
         terms: dict[int, list[Delayed]] = {}
-        for band, make in zip(bands, rights, strict=True):
-            right = delayed(make)()
+        for band in bands:
+            right = delayed(band.right)()
             for request in band.requests:
                 term = delayed(partial(_product, band.within(request)))(self.load(request), right)
                 terms.setdefault(request.columns.viewed.start, []).append(term)
@@ -69,11 +67,6 @@ def _waves(bands: Sequence[Band], n_rows: int) -> Iterator[list[Band]]:
             wave = []
         wave.append(band)
     yield wave
-
-
-def _made(bands: Sequence[Band]) -> list[Callable[[], np.ndarray]]:
-    """Right-hand sides that need nothing of this process any more."""
-    return parallel_map(lambda band: partial(np.asarray, band.right()), bands)
 
 
 def _product(rows: slice, block: Block, right: np.ndarray) -> np.ndarray:
