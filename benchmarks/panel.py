@@ -9,7 +9,6 @@ The classifier is set up here, so the figures do not rest on `sp.tl.score_panel`
 
 import argparse
 import sys
-import time
 import warnings
 from functools import partial
 from itertools import chain, zip_longest
@@ -19,6 +18,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import scanpy as sc
+from measure import seconds
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
@@ -176,16 +176,6 @@ def accuracy(folder):
     return lead.mean() >= 0.03 and lead.min() >= -0.01
 
 
-def seconds(function, *arguments):
-    """The best of three calls, so that compiling does not count."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        function(*arguments, library_key="section")
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def cost(folder):
     large = {
         "simulated, 2 domains": partial(simulated, 10_000, 500, n_domains=2),
@@ -195,8 +185,8 @@ def cost(folder):
     ratios = []
     for tissue, load in (tissues(folder) | large).items():
         adata = load()
-        select = seconds(sp.tl.ising_select, adata, "label")
-        choose = seconds(sp.tl.ising_panel, adata, "label", 50)
+        select = seconds(partial(sp.tl.ising_select, adata, "label", library_key="section"))
+        choose = seconds(partial(sp.tl.ising_panel, adata, "label", 50, library_key="section"))
         ratios.append(choose / select)
         shape = f"{adata.n_obs:8}{adata.n_vars:7}"
         print(f"{tissue:24}{shape}{select:10.2f}s{choose:9.2f}s{ratios[-1]:7.1f}", flush=True)

@@ -2,19 +2,17 @@
 
     python benchmarks/simulation.py [DATA_FOLDER]
 
-Times are CPU time on one thread. Exits non-zero if a target is missed.
+Times are on one thread. Exits non-zero if a target is missed.
 """
 
 import argparse
-import resource
 import sys
-import time
-import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from measure import extra_megabytes, seconds
 from papers.github import read_github
 from papers.report import check, missed
 from threadpoolctl import threadpool_limits
@@ -29,11 +27,6 @@ ENSEMBLES = {
     "β-model": lambda n: sp.sim.beta_model(np.linspace(-1, 1, n) + np.log(4 / n) / 2),
     "attachment": lambda n: sp.sim.preferential_attachment(n, 2),
 }
-
-
-def seconds(function, repeat=3):
-    """The best of several runs leaves compilation out."""
-    return min(timeit.repeat(function, timer=time.process_time, number=1, repeat=repeat))
 
 
 def numpy_yardstick():
@@ -57,10 +50,11 @@ def samplers():
 def build(name, n):
     """Edges, seconds and growth of peak memory in bytes; run it in a fresh process."""
     ENSEMBLES[name](2000)
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-    edges = ENSEMBLES[name](n).nnz // 2
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return edges, time.process_time() - start, growth * (1 if sys.platform == "darwin" else 1024)
+    graphs, taken = [], []
+    growth = extra_megabytes(
+        lambda: taken.append(seconds(lambda: graphs.append(ENSEMBLES[name](n)), 1))
+    )
+    return graphs[0].nnz // 2, taken[0], 1e6 * growth
 
 
 def ensembles():

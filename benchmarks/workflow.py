@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 import scanpy as sc
 from measure import header, row, seconds
+from real_tissue import two_clusters
 
 import spatialising as sp
 
@@ -26,17 +26,6 @@ def compare(name, ours, scanpys, limit):
 
 def leiden(adata, resolution=1.0):
     sc.tl.leiden(adata, resolution=resolution, flavor="igraph", n_iterations=2)
-
-
-def two_clusters(adata):
-    """The first paper's labels: two Leiden clusters on the 50 genes of largest variance."""
-    top = adata[:, np.argsort(-adata.X.toarray().var(axis=0))[:50]].copy()
-    sc.pp.neighbors(top, use_rep="X")
-    for resolution in np.arange(0.01, 0.2, 0.005):
-        leiden(top, resolution)
-        if top.obs["leiden"].nunique() == 2:
-            return top.obs["leiden"]
-    raise RuntimeError("No resolution gives two clusters.")
 
 
 def breast_cancer(folder):

@@ -51,14 +51,14 @@ def finished(request, tmp_path_factory):
 @pytest.fixture
 def genes_read(monkeypatch):
     """The columns of X that each pass asks for."""
-    passes, run = [], Matrix._map
+    passes, requests = [], Matrix._requests
 
-    def noting(matrix, function, columns, *arguments, **hints):
+    def noting(matrix, columns):
         if not isinstance(matrix._source, MemorySource):
             passes.append(set(columns.tolist()))
-        return run(matrix, function, columns, *arguments, **hints)
+        return requests(matrix, columns)
 
-    monkeypatch.setattr(Matrix, "_map", noting)
+    monkeypatch.setattr(Matrix, "_requests", noting)
     return passes
 
 

@@ -32,3 +32,22 @@ def test_dense_rows_are_standardised(store):
     rows, mean, scale = np.arange(3000, 70_001, 7), np.array([0.5, 0, 1]), np.array([2.0, 1, 4])
     expected = (X[rows][:, COLUMNS] - mean) / scale
     np.testing.assert_array_equal(store.dense(store.number[COLUMNS], rows, mean, scale), expected.T)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_come_and_go_leave_the_others_as_they_were(store, seed):
+    rng, rows = np.random.default_rng(seed), np.arange(len(X))
+    own = store.add(X[:, :1] + 1)
+    for _ in range(6):
+        staying = np.intersect1d(store.fetched, kept := rng.integers(12, size=5))
+        numbers = store.number[staying]
+        store.keep_only(kept)
+        np.testing.assert_array_equal(store.fetched, staying)
+        store.fetch(rng.integers(12, size=4))
+        np.testing.assert_array_equal(store.number[staying], numbers)
+
+        columns = np.r_[0, own, store.number[store.fetched]]
+        expected = np.column_stack([np.ones(len(X)), X[:, 0] + 1, X[:, store.fetched]])
+        found = store.dense(columns, rows, np.zeros(len(columns)), np.ones(len(columns)))
+        np.testing.assert_array_equal(found, expected.T)
+        assert len(store._values) == np.count_nonzero(expected)

@@ -116,6 +116,12 @@ def test_reads_the_selections_layer_and_cells_by_symbol(fitted):
         sp.pl.spatial(fitted, "marker1")
 
 
+def test_a_symbol_that_two_genes_share_is_refused(fitted):
+    fitted.var["symbol"] = fitted.var_names.str.replace("marker_1", "marker_0").str.upper()
+    with pytest.raises(ValueError, match=r"symbol 'MARKER_0'.*marker_0.*marker_1"):
+        sp.pl.spatial(fitted, "MARKER_0", gene_symbols="symbol")
+
+
 def test_slides_get_their_own_panel_and_image_on_one_scale(assert_legible):
     adata = sp.sim.tissue(200, 20, n_domains=2, n_slides=2)
     adata.uns["spatial"] = {"slide_1": visium(0.75), "slide_0": visium(0.25)}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._matrix import Matrix
 from ._expression import expression_source
-from ._frames import axis_names, in_memory, not_found, read_column, read_gene_symbols
+from ._frames import axis_names, in_memory, listing, not_found, read_column, read_gene_symbols
 from ._labels import factorize, group_name
 from ._positions import read_positions
 from ._settings import scanpy_threads
@@ -55,16 +55,23 @@ class FittedTissue:
             self.adata, self.params.get("layer"), self.params["use_raw"]
         )
         names = list(axis_names(var))
-        known = dict(
-            zip(read_gene_symbols(self.adata, names, gene_symbols), range(len(names)), strict=True)
-        )
-        known.update(zip(names, range(len(names)), strict=True))
-        for gene in genes:
-            if gene not in known:
-                raise not_found(gene, "the genes or adata.obs", [*known, *self.adata.obs.columns])
+        symbols = np.array(read_gene_symbols(self.adata, names, gene_symbols), object)
+
+        def column(gene: str) -> int:
+            found = [names.index(gene)] if gene in names else np.flatnonzero(symbols == gene)
+            if len(found) == 0:
+                known = dict.fromkeys([*names, *symbols, *self.adata.obs.columns])
+                raise not_found(gene, "the genes or adata.obs", list(known))
+            if len(found) > 1:
+                raise ValueError(
+                    f"{len(found)} genes have the symbol {gene!r}. Name the one that you mean: "
+                    f"{listing([names[j] for j in found])}."
+                )
+            return int(found[0])
+
+        columns = [column(gene) for gene in genes]
         with scanpy_threads(None):
-            matrix = Matrix(values, rows=self.rows)
-            return matrix.read([known[gene] for gene in genes]).toarray(order="F").T
+            return Matrix(values, rows=self.rows).read(columns).toarray(order="F").T
 
     def slides(
         self,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,10 @@ def float_type(dtype: Any) -> np.dtype:
 @dataclass(frozen=True)
 class DenseBlock:
     values: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
 
     def window(self, rows: slice, columns: slice) -> "DenseBlock":
         return DenseBlock(self.values[rows, columns])
@@ -157,30 +160,6 @@ def lane_multiplier(matrix: sparse.csr_array) -> Callable[[np.ndarray, np.ndarra
     """The function of (lanes, out) that adds ``matrix @ lanes`` to out, for rows of few entries."""
     rows = np.repeat(np.arange(matrix.shape[0], dtype=np.uint32), np.diff(matrix.indptr))
     return partial(_kernels.multiply_entries, rows, _unsigned(matrix.indices), matrix.data)
-
-
-def join(bands: list[list[sparse.csc_array]]) -> sparse.csc_array:
-    """Bands of columns, each in pieces from top to bottom, as one matrix. It uses up the lists.
-
-    scipy's stacking would hold three copies at once.
-    """
-    counts = np.concatenate([sum(np.diff(piece.indptr) for piece in band) for band in bands])
-    shape = sum(piece.shape[0] for piece in bands[0]), len(counts)
-    index_type = sparse.get_index_dtype(maxval=max(int(counts.sum()), *shape))
-    pointers = np.append(0, counts.cumsum()).astype(index_type)
-    rows, values = np.empty(pointers[-1], index_type), np.empty(pointers[-1], bands[0][0].dtype)
-    filled, left = pointers[:-1].tolist(), 0
-    for band in bands:
-        top, width = 0, band[0].shape[1]
-        while band:
-            piece = band.pop(0)
-            for column, (start, stop) in enumerate(pairwise(piece.indptr.tolist()), left):
-                place = slice(filled[column], filled[column] + stop - start)
-                rows[place], values[place] = piece.indices[start:stop] + top, piece.data[start:stop]
-                filled[column] = place.stop
-            top += piece.shape[0]
-        left += width
-    return sparse.csc_array((values, rows, pointers), shape=shape)
 
 
 def _runs(data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

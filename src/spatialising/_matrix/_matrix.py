@@ -13,7 +13,7 @@ from scipy import sparse
 from spatialising._lanes import aligned_zeros
 from spatialising._threads import parallel_map
 
-from ._blocks import PASS_WIDTH, Block, Indices, float_type, join
+from ._blocks import PASS_WIDTH, Block, Indices, float_type
 from ._kernels import TILE
 from ._moments import Moments, PowerSums
 from ._sources import Band, Request, Strip, open_source
@@ -72,7 +72,8 @@ class Matrix:
         bands: dict[int, list[Any]] = {}
         for _, band, piece in self.pieces(wanted):
             bands.setdefault(band.start, []).append(piece)
-        result = join(list(bands.values()))
+        stacked = [sparse.vstack(bands.pop(left), "csc") for left in list(bands)]
+        result = sparse.hstack(stacked, "csc") if len(stacked) > 1 else stacked[0]
         return result if np.array_equal(wanted, columns) else result[:, order]
 
     def pieces(self, columns: np.ndarray) -> Iterator[Piece]:
@@ -86,7 +87,7 @@ class Matrix:
         tallest = int(np.diff(self._source.row_edges).max(initial=TILE))
         rows_held = min(2 * tallest, self.shape[0])  # a band is made while the last is in use
         n_bytes = max(self._source.n_bytes, 8 * int(self.moments.n_entries.sum()))
-        lanes = min(n_bytes // 6, 2**30) // (4 * (rows_held + self.shape[1]))
+        lanes = int(np.clip(n_bytes // 6, 2**23, 2**30)) // (4 * (rows_held + self.shape[1]))
         return max(lanes // PASS_WIDTH * PASS_WIDTH, _FEWEST_LANES)
 
     def transpose_dot(self, right: Lanes, n_lanes: int, dtype: Any) -> np.ndarray:

@@ -70,7 +70,8 @@ def _waves(bands: Sequence[Band], n_rows: int) -> Iterator[list[Band]]:
 
 
 def _product(rows: slice, block: Block, right: np.ndarray) -> np.ndarray:
-    return np.stack([product.copy() for product in block.products(right[:, rows])])
+    each = np.dtype((right.dtype, (block.shape[1], right.shape[2])))
+    return np.fromiter(block.products(right[:, rows]), each, len(right))
 
 
 def _total(terms: Sequence[Delayed]) -> Delayed:
