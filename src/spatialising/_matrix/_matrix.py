@@ -22,7 +22,7 @@ Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and t
 Lanes = Callable[[slice], Iterator[np.ndarray]]  # some rows of a matrix, a few lanes at a time
 
 _SPAN = 8 * TILE
-_FEWEST_LANES = 64  # for CSC that is 256 bytes a row, no more than a fit holds anyway
+_FEWEST_LANES = 96  # for CSC that is 384 bytes a row, about what a fit holds anyway
 
 
 class Matrix:
