@@ -28,7 +28,6 @@ _BATCH = 4 * LANES
 _NEWCOMERS_A_STEP = 6
 _SPENT = 0.6  # once this share of the likely have joined, the forecast has run out
 _STEPS_PAST_BEST = 3
-_USUAL_ROUNDS = 3
 _NEAR = 2  # times λ: past the best, a feature with less pull cannot pay for itself
 _NO_FEATURES = np.empty(0, np.intp)
 
@@ -238,7 +237,9 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
         in_turns = np.concatenate(likely)[ranks.argsort(kind="stable")]
         wished = np.append(in_turns % d, store.fetched)
         columns = np.concatenate([lasting, *needed]) % d
-        held = affordable(store.matrix, columns, wished, is_late=n_rounds >= _USUAL_ROUNDS)
+        # After two rounds most paths have usually ended, and after three all.
+        is_late = n_rounds >= (2 if 2 * len(running) > len(paths) else 3)
+        held = affordable(store.matrix, columns, wished, is_late)
         store.keep_only(held)
         store.fetch(held)
         parallel_map(Path._fit_batch, running)
