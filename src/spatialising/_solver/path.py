@@ -8,7 +8,6 @@ it has passed, and the same pass tells which features the next batch will need.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -99,6 +98,12 @@ class Path:
         return [*self._trail, *self._drafts.values()]
 
     @property
+    def _is_past_best(self) -> bool:
+        """A given grid never is: it has to be fitted to its end."""
+        seen = self._seen
+        return self._asked is None and bool(self.judge.scores(seen).argmin() < len(seen) - 1)
+
+    @property
     def _lasting(self) -> np.ndarray:
         """The features that the refit or the judge may still read."""
         steps = [self.best, self.steps[-1]] if self.steps else []
@@ -122,8 +127,8 @@ class Path:
         self._working_from = len(self._trail)
         self._batch = lambdas = self._upcoming[:_BATCH]
         room = len(self._working) * (1 if self._asked is None else 2)  # a given grid cannot stop
-        if self._asked is None and self.judge.scores(self._seen).argmin() < len(self._seen) - 1:
-            # Past its best the path ends soon, and further down it would meet only noise.
+        if self._is_past_best:
+            # The path ends soon, and further down it would meet only noise.
             lambdas, room = lambdas[: len(self._drafts) + _STEPS_PAST_BEST], 0
             self._batch = self._batch[: -(-len(lambdas) // LANES) * LANES]
         room += _NEWCOMERS_A_STEP * len(lambdas)
@@ -223,7 +228,7 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
     store = paths[0].problem.store
     found, d = store.fetched, len(store.number)
     parallel_map(Path._fit_null, paths)
-    for n_rounds in count():
+    while True:
         while waiting := [path for path in paths if path._blocks]:
             _check_all(waiting)
         if progress is not None:
@@ -235,11 +240,9 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
         needed, likely = zip(*parallel_map(Path._choose_features, running), strict=True)
         ranks = np.concatenate([np.arange(len(features)) for features in likely])
         in_turns = np.concatenate(likely)[ranks.argsort(kind="stable")]
-        wished = np.append(in_turns % d, store.fetched)
         columns = np.concatenate([lasting, *needed]) % d
-        # After two rounds most paths have usually ended, and after three all.
-        is_late = n_rounds >= (2 if 2 * len(running) > len(paths) else 3)
-        held = affordable(store.matrix, columns, wished, is_late)
+        ending = any(path._is_past_best for path in running)
+        held = affordable(store, columns, in_turns % d, ending)
         store.keep_only(held)
         store.fetch(held)
         parallel_map(Path._fit_batch, running)

@@ -4,11 +4,11 @@ from collections import deque
 
 import numpy as np
 
-from spatialising._matrix import Matrix, Moments
+from spatialising._matrix import ColumnStore, Moments
 
 _LIKELY = 0.78  # of the pull that lets a feature in
 _ROOM_TO_REFUTE = 64
-_SMALL_SHARE, _SPARE_SHARE = 1 / 4, 1 / 20  # of X's entries
+_SMALL_SHARE = 1 / 4  # of X's entries
 _FEW_ENTRIES, _FEW_A_ROW = 2**20, 72  # the latter are about what a fit holds for each row anyway
 
 
@@ -63,15 +63,18 @@ class Screen:
         return new[np.argsort(-merit[new], kind="stable")[:room]]
 
 
-def affordable(matrix: Matrix, needed: np.ndarray, wished: np.ndarray, is_late: bool) -> np.ndarray:
-    """The `needed` columns, and as many of those `wished` as keep all of them small beside X.
+def affordable(
+    store: ColumnStore, needed: np.ndarray, wished: np.ndarray, ending: bool
+) -> np.ndarray:
+    """The columns to hold: the `needed`, and as many of those `wished` as keep them small beside X.
 
-    However much is needed, there is some room to spare: more once the rounds have run late.
+    To save passes they may always hold twice the needed entries, or less if the paths are `ending`.
     """
-    entries = matrix.moments.n_entries
-    needed, total = np.unique(needed), entries.sum()
-    wished = wished[np.sort(np.unique(wished, return_index=True)[1])]
-    wished = wished[~np.isin(wished, needed)]
-    small = max(_SMALL_SHARE * total, _FEW_ENTRIES, _FEW_A_ROW * matrix.shape[0])
-    room = max(small - entries[needed].sum(), small if is_late else _SPARE_SHARE * total)
-    return np.append(needed, wished[entries[wished].cumsum() <= room])
+    entries, needed = store.matrix.moments.n_entries, np.unique(needed)
+    small = max(_SMALL_SHARE * entries.sum(), _FEW_ENTRIES, _FEW_A_ROW * store.n_rows)
+    room = max(small, entries[needed].sum() * (1.25 if ending else 2))
+    ranked = np.concatenate([needed, wished])
+    ranked = ranked[np.sort(np.unique(ranked, return_index=True)[1])]
+    chosen = ranked[entries[ranked].cumsum() <= room]
+    with_idle = np.union1d(chosen, store.fetched)
+    return with_idle if entries[with_idle].sum() <= small else chosen
