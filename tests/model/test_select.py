@@ -5,9 +5,8 @@ from reference import against_zero, example
 from scipy import optimize, sparse
 
 import spatialising as sp
-from spatialising._matrix import ColumnStore, Matrix
+from spatialising._matrix import Matrix
 from spatialising.model._select import Settings, fit_groups, fit_potts
-from spatialising.model._smoothness import Smoothness
 
 X, CODES, GRAPH = example(600)
 Y = 2 * CODES - 1
@@ -176,13 +175,6 @@ def test_potts_errors_are_the_sandwich_with_a_covariate_too():
     errors = np.concatenate([*(fit.se[fit.selected] for fit in fits), [fits[0].beta_se]])
     np.testing.assert_allclose(errors, expected[:-4], rtol=3e-3)
     assert fits[0].note == ""
-
-
-def test_smoothness_is_morans_i():
-    store, genes = ColumnStore(Matrix(X)), np.array([*range(11), 0])
-    store.fetch(genes)
-    expected = [z @ GRAPH @ z / (z @ z) for z in (X - X.mean(axis=0)).T[genes]]
-    np.testing.assert_allclose(Smoothness(store, GRAPH).of(genes), expected, atol=1e-5)
 
 
 def test_weak_markers_come_in_once_there_are_enough_cells():

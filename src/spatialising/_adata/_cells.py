@@ -1,5 +1,6 @@
 """The fitted cells: their labels and their place in the tissue."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
@@ -9,11 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from ..model._graph import check_k, knn_graph, scale_graph
+from ..model._patches import Patches, patches_in_space, patches_on_graph
 from ._connectivities import find_connectivity_key, read_connectivities
 from ._frames import axis_names
 from ._labels import Labels, is_default, read_labels
 from ._positions import read_positions
-from ._slides import declared_library_key, find_library_key, read_slides
+from ._slides import declared_library_key, find_library_key, read_slides, refuse_stacked
 from ._target import Target
 
 
@@ -43,6 +45,20 @@ class Cells(Labels):
                 "a neighbour graph, and that library_key names slides and not single cells."
             )
         return scale_graph(graph)
+
+    def patches(self, target: Target) -> Patches:
+        """Nested patches of these cells: in space, or on the user's graph if they have no place."""
+        positions = self.positions
+        if positions is None:
+            with suppress(KeyError, TypeError, ValueError):  # a given graph needs no coordinates
+                found = read_positions(target, self.rows, self.settings["spatial_key"])
+                if self.settings["library_key"] is None:
+                    refuse_stacked(target.adata, self.rows, found)
+                positions = found
+        if positions is not None:
+            return patches_in_space(positions, self.slides if len(self.slide_names) > 1 else None)
+        assert self.connectivities is not None
+        return patches_on_graph(self.connectivities, self.obs_names[self.rows].argsort().argsort())
 
     def take(self, subset: np.ndarray) -> Self:
         """Some of the cells, by ascending index into `rows`. The list of groups stays whole."""

@@ -40,7 +40,7 @@ def find_library_key(adata: AnnData, rows: np.ndarray, positions: np.ndarray) ->
     """The declared column of slides. Without one, refuse positions that look stacked."""
     key = declared_library_key(adata, rows)
     if key is None:
-        _refuse_stacked(adata, rows, positions)
+        refuse_stacked(adata, rows, positions)
     return key
 
 
@@ -81,7 +81,8 @@ def _is_slide_like(key: object) -> bool:
     return _SLIDE_LIKE.search(words) is not None
 
 
-def _refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
+def refuse_stacked(adata: AnnData, rows: np.ndarray, positions: np.ndarray) -> None:
+    """Raise if the positions look like those of several slides, one on top of the other."""
     _refuse_coinciding(adata, rows, positions)
     suspects = dict(_groupings(adata, rows, filter(_is_slide_like, _columns(adata))))
     if not suspects:

@@ -1,9 +1,4 @@
-"""BIC and EBIC along a path, and when to stop looking.
-
-Where `max_beta` holds the coupling back, the fit leaves some smoothness of the labels unexplained.
-Any smooth gene can take up a share of that, and its gain grows with N while BIC's price does not.
-So two rules apply there, and only there: see `_pay`.
-"""
+"""BIC and EBIC along a path, and when to stop looking."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -17,19 +12,17 @@ from spatialising._solver.path import GRID_RATIO
 from spatialising._solver.steps import Step
 
 from ._refit import refit_supports
-from ._smoothness import Smoothness
+from ._smoothness import Sieve
 
 CRITERIA = ("bic", "ebic")
 _CLEAR_TURN = 40  # genes' worth above the best, times the steps since
-_LOOSENING = 0.02
-_SMALL_SECTION = 4000  # cells
-_FULLY_SMOOTH = 0.5  # Moran's I
 
 
 class Criterion:
     """The judge of one path. Steps with more than `max_genes` genes score infinity.
 
-    Without the genes' `smoothness` it takes no account of the bound.
+    Genes that the `sieve` drops do not count towards that limit. Without a sieve, the criterion
+    takes no account of the bound on β either.
     """
 
     def __init__(
@@ -38,10 +31,10 @@ class Criterion:
         n_cells: int,
         n_genes: int,
         max_genes: int | None = None,
-        smoothness: Smoothness | None = None,
+        sieve: Sieve | None = None,
     ) -> None:
         self._name, self._n_cells, self._max_genes = name, n_cells, max_genes
-        self._smoothness, log_genes = smoothness, np.log(max(n_genes, 1))
+        self._sieve, log_genes = sieve, np.log(max(n_genes, 1))
         self._price = np.log(n_cells) + (log_genes if name == "ebic" else 0)
         self._beyond_chance = np.log(n_cells) + 2 * log_genes
 
@@ -63,9 +56,8 @@ class Criterion:
         for before, step in pairwise([self._null, *steps]):
             if step not in self._scores:
                 paid = self._paid[step] = self._paid[before] + self._pay(before, step)
-                is_allowed = self._max_genes is None or _most_genes(step) <= self._max_genes
                 self._scores[step] = (
-                    self.deviance(step.judged_loss) + paid if is_allowed else np.inf
+                    self.deviance(step.judged_loss) + paid if self._is_allowed(step) else np.inf
                 )
         return np.array([self._scores[step] for step in steps])
 
@@ -80,26 +72,17 @@ class Criterion:
 
     def _pay(self, before: Step, step: Step) -> float:
         """For the genes that enter between two steps, less those that leave."""
-        count = len(step.features) - len(before.features)
-        if self._smoothness is None or not step.strain:
-            return count * self._price
-        if self._enters_free(step):
+        if self._sieve is not None and step.strain and self._enters_free(step):
             return 0.0
-        # A gene must be worth more than a slightly looser bound would be. It serves the border of
-        # one group, and each border has two sides.
-        border = min(2 / step.objective.problem.response.n_outputs, 1)
-        surcharge = _LOOSENING * border * float(self.deviance(step.strain))
-        if self._n_cells <= _SMALL_SECTION:
-            return count * (self._price + surcharge)
-        # With more cells, the surcharge keeps growing only for genes that are smooth themselves.
-        moran = self._smoothness.of(_outputs_and_genes(before, step)[1])
-        shares = np.clip(moran / _FULLY_SMOOTH, _SMALL_SECTION / self._n_cells, 1)
-        return count * self._price + surcharge * (
-            shares.sum() - 2 * shares[: len(before.features)].sum()
-        )
+        return (len(step.features) - len(before.features)) * self._price
+
+    def _is_allowed(self, step: Step) -> bool:
+        if self._max_genes is None or _most_genes(step) <= self._max_genes:
+            return True
+        return self._sieve is not None and _most_genes(self._sieve.sift(step)[0]) <= self._max_genes
 
     def _enters_free(self, step: Step) -> bool:
-        """The leading genes are too shrunk to pay, so they need only be beyond chance."""
+        """Where β is held back, the leading genes, too shrunk to pay, need only beat chance."""
         shrinkage = step.lambda_ / self._null.lambda_
         if shrinkage < GRID_RATIO - 1e-6:
             return False
@@ -108,11 +91,7 @@ class Criterion:
         return bool(gain > self._beyond_chance * (1 - shrinkage**2))
 
 
-def _outputs_and_genes(*steps: Step) -> tuple[np.ndarray, np.ndarray]:
-    features = np.concatenate([step.features for step in steps])
-    return np.divmod(features, steps[0].objective.problem.store.matrix.shape[1])
-
-
 def _most_genes(step: Step) -> int:
     """In any one output."""
-    return int(np.bincount(_outputs_and_genes(step)[0]).max(initial=0))
+    outputs = step.features // step.objective.problem.store.matrix.shape[1]
+    return int(np.bincount(outputs).max(initial=0))

@@ -77,7 +77,7 @@ def knn_graph(
             nearest[cells, : found.shape[1]] = cells.astype(index)[found]
 
     with threads(n_jobs):
-        parallel_map(join, _split(slides, n))
+        parallel_map(join, split_slides(slides, n))
     nearest.sort(axis=1)
     is_edge = (nearest != np.arange(n, dtype=index)[:, None]).ravel()
     directed = sparse.csr_array(
@@ -117,7 +117,8 @@ def check_k(k: object) -> None:
         raise ValueError(f"k is a number of neighbours and must be an integer from 1, not {k!r}.")
 
 
-def _split(slides: ArrayLike | None, n: int) -> list[np.ndarray]:
+def split_slides(slides: ArrayLike | None, n: int) -> list[np.ndarray]:
+    """The rows of each slide."""
     if slides is None:
         return [np.arange(n)]
     slides = np.asarray(slides)
@@ -128,6 +129,12 @@ def _split(slides: ArrayLike | None, n: int) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
 
 
+def orient(axis: np.ndarray) -> None:
+    """Mirror coordinates from 0 to at most 1 in place, to start where the cells gather."""
+    if axis.mean() - axis.max() / 2 > 1e-5:  # rounding errors must not turn a symmetric slide
+        np.subtract(axis.max(), axis, out=axis)
+
+
 def _in_coordinate_order(
     points: np.ndarray, cells: np.ndarray, names: Any
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -135,14 +142,12 @@ def _in_coordinate_order(
     axes = np.ascontiguousarray(points.take(cells, axis=0).T)
     axes -= axes.min(axis=1, keepdims=True)
     axes /= axes.max() or 1.0
-    # The axis of widest spread comes first, and each starts at the end where the cells gather.
-    # Rounding keeps floating-point noise from orienting a symmetric slide.
+    # The axis of widest spread comes first. Rounding keeps floating-point noise from deciding.
     axes = axes[np.argsort(-axes.std(axis=1).round(5), kind="stable")]
     key = np.zeros(len(cells), dtype=np.int64)
     bits = min(60 // len(axes), 30)
     for axis in axes:
-        if axis.mean() - axis.max() / 2 > 1e-5:
-            np.subtract(axis.max(), axis, out=axis)
+        orient(axis)
         key = (key << (bits + 1)) | np.rint(axis * 2**bits).astype(np.int64)
     # One integer sort is several times faster than lexsort, which is left the few equal keys.
     order = np.argsort(key)

@@ -20,7 +20,7 @@ def nearest_ranks(points: np.ndarray, k: int, seed: int) -> np.ndarray:
     """The rows of each point's `k` neighbours, for more than `k` points in coordinate order."""
     n = len(points)
     nearest = np.empty((n, k), dtype=np.int32)
-    tags = _mix(np.arange(n, dtype=np.uint32) + _mix(np.array([seed % 2**32], dtype=np.uint32)))
+    tags = mix(np.arange(n, dtype=np.uint32) + mix(np.array([seed % 2**32], dtype=np.uint32)))
     pending, visible = _join_crowds(points, tags, nearest)
     tree = KDTree(points[visible], balanced_tree=False, compact_nodes=False, leafsize=16)
 
@@ -33,7 +33,7 @@ def nearest_ranks(points: np.ndarray, k: int, seed: int) -> np.ndarray:
         far = distance > kth * (1 + _TIE)
         own = found == ranks[:, None]
         # A sum is the same from both ends, as if each distance had been jittered.
-        lot = _mix(tags.take(found) + tags.take(ranks)[:, None]) // 2 + 1
+        lot = mix(tags.take(found) + tags.take(ranks)[:, None]) // 2 + 1
         lot[distance < kth * (1 - _TIE)] = 0
         lot[far | own] = _NEVER
         best = lot.argmin(axis=1)[:, None] if k == 1 else lot.argsort(axis=1)[:, :k]
@@ -76,7 +76,7 @@ def _join_crowds(
     return np.flatnonzero(pending), np.flatnonzero(visible)
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
+def mix(values: np.ndarray) -> np.ndarray:
     """Scramble 32-bit integers one to one, in place (MurmurHash3's finaliser)."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         values ^= values >> shift

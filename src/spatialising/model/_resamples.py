@@ -61,6 +61,11 @@ class Resamples:
     def converged(self) -> np.ndarray:
         return self._solution.converged
 
+    @property
+    def features(self) -> np.ndarray:
+        """Those that are not zero in some lane."""
+        return self._held[self._points[self._problem.n_free :].any(axis=1)]
+
     def selected(self, lane: int) -> np.ndarray:
         """The features that are not zero in a lane."""
         return self._held[self._points[self._problem.n_free :, lane] != 0]

@@ -1,7 +1,7 @@
 """Selection: follow the path, choose λ, and refit the chosen genes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,10 +18,11 @@ from spatialising._threads import parallel_map, threads
 from ._arrays import as_lambdas, pose
 from ._checks import as_count, as_number, as_robustness
 from ._criteria import CRITERIA, Criterion
+from ._patches import Patches, patches_on_graph
 from ._path import Path, tabulate
 from ._problems import beta_bounds, gene_weights, ising_problems, potts_problem
 from ._refit import refit_bounded_and_free, standard_errors
-from ._smoothness import Smoothness
+from ._smoothness import Sieve
 
 Progress = Callable[[float], None] | None
 
@@ -49,6 +50,10 @@ class Settings:
             as_number(self.max_beta, "max_beta", 0)
         if self.max_genes is not None:
             as_count(self.max_genes, "max_genes")
+
+    def sieve(self, patches: Patches | None) -> Sieve | None:
+        """What drops merely smooth genes. A plain lasso takes no account of space, and has none."""
+        return None if patches is None or self.max_beta == 0 else Sieve(patches)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,8 @@ class Fit:
     """The criterion at each λ of `path`."""
     path: Path
     """The penalised path."""
+    merely_smooth: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
+    """The columns that `path` holds at the chosen λ, but that could match the labels by chance."""
 
 
 def fit(
@@ -112,7 +119,8 @@ def fit(
 ) -> Fit:
     """Select genes along the penalised path, then refit them without the penalty.
 
-    The other arguments are those of :func:`fit_path`.
+    The other arguments are those of :func:`fit_path`. With a `max_beta` above 0, genes that are
+    merely smooth on the graph are dropped before the refit, as ``sp.tl.ising_select`` does.
 
     Parameters
     ----------
@@ -134,7 +142,8 @@ def fit(
     with threads(n_jobs):
         options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
         problem, weights, graph = pose(X, y, graph, *options)
-        return _select([problem], weights, graph, settings)[0]
+        patches = patches_on_graph(graph) if max_beta else None
+        return _select([problem], weights, graph, settings, patches=patches)[0]
 
 
 def fit_groups(
@@ -144,11 +153,12 @@ def fit_groups(
     settings: Settings,
     covariates: Any = None,
     progress: Progress = None,
+    patches: Patches | None = None,
 ) -> list[Fit]:
     """A fit for each vector of ±1 labels, all sharing the passes over X."""
     model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
     problems = ising_problems(ColumnStore(matrix), labels, graph, *model)
-    return _select(problems, gene_weights(matrix), graph, settings, progress)
+    return _select(problems, gene_weights(matrix), graph, settings, progress, patches)
 
 
 def fit_potts(
@@ -158,11 +168,12 @@ def fit_potts(
     settings: Settings,
     covariates: Any = None,
     progress: Progress = None,
+    patches: Patches | None = None,
 ) -> list[Fit]:
     """The joint model for labels 0 … K − 1, as one `Fit` a class. They share λ and β."""
     model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
     problem = potts_problem(ColumnStore(matrix), codes, graph, *model)
-    return _select([problem], gene_weights(matrix), graph, settings, progress)
+    return _select([problem], gene_weights(matrix), graph, settings, progress, patches)
 
 
 def _select(
@@ -171,12 +182,14 @@ def _select(
     graph: sparse.csr_array,
     settings: Settings,
     progress: Progress = None,
+    patches: Patches | None = None,
 ) -> list[Fit]:
+    """With `patches`, the genes that are merely smooth over them are dropped before the refit."""
     sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
-    limits = settings.max_genes, Smoothness(problems[0].store, graph)
+    sieve = settings.sieve(patches)
 
     def pose_path(problem: Problem, lambdas: np.ndarray | None) -> solver.Path:
-        judge = Criterion(settings.criterion, *sizes, *limits)
+        judge = Criterion(settings.criterion, *sizes, settings.max_genes, sieve)
         return solver.Path(problem, weights, lambdas, judge, settings.tol)
 
     paths = [pose_path(problem, as_lambdas(settings.lambdas)) for problem in problems]
@@ -187,8 +200,19 @@ def _select(
         if finer:
             solver.follow(list(finer.values()))
         paths = [finer.get(index, path) for index, path in enumerate(paths)]
+    smooth = [genes for path in paths for genes in _sift(path, sieve)]
     finish = partial(_finish, graph, np.where(np.isfinite(weights), weights, 0))
-    return [fit for fits in parallel_map(finish, paths) for fit in fits]
+    fits = [fit for fits in parallel_map(finish, paths) for fit in fits]
+    return [replace(fit, merely_smooth=genes) for fit, genes in zip(fits, smooth, strict=True)]
+
+
+def _sift(path: solver.Path, sieve: Sieve | None) -> list[np.ndarray]:
+    """Sift the path's best step, and return each output's merely smooth genes."""
+    smooth, problem = np.empty(0, np.intp), path.problem
+    if sieve is not None:
+        path.best, smooth = sieve.sift(path.best)
+    outputs, genes = np.divmod(smooth, problem.store.matrix.shape[1])
+    return [genes[outputs == output] for output in range(problem.response.n_outputs)]
 
 
 def _finer_at_limit(path: solver.Path) -> np.ndarray | None:

@@ -1,36 +1,150 @@
-"""How smooth genes are on the graph: Moran's I, worked out only for those that are asked for."""
+"""Telling the genes that follow the labels from those that are merely smooth.
 
-from collections.abc import Callable
-from functools import cached_property
+A few neighbours say only part of what position tells. Any smooth gene can take up the rest, and
+its gain grows with N while BIC's price does not. So wherever the neighbours leave some smoothness
+unexplained, a smooth gene must earn that price once more, in a test that allows for its smoothness.
+"""
+
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from spatialising._lanes import LANES
-from spatialising._matrix import ColumnStore, lane_multiplier
+from spatialising._lanes import LANES, aligned_zeros
+from spatialising._matrix import ColumnStore
+from spatialising._solver.objective import Problem
+from spatialising._solver.steps import Step
+
+from ._patches import Patches
+
+_SMOOTH = 2.0  # how many times its smoothness must inflate the variance of a gene's contrast
+_BEYOND_LAST = 4.0  # the growth of a gene's variance that is assumed past the coarsest scale
+# Among fewer, what the penalty has left of a true gene's effect would pass for clustering.
+_MANY_PATCHES = 200
+_SPAN_ROWS = 2**15
+_ROUNDING = 1e-6  # of a gene's variance
 
 
-class Smoothness:
-    def __init__(self, store: ColumnStore, graph: sparse.csr_array) -> None:
-        self._store, self._graph = store, graph
-        self._known = np.full(len(store.number), np.nan)
+class Sieve:
+    """Finds the merely smooth among the features of problems that share their cells and genes."""
 
-    def of(self, genes: np.ndarray) -> np.ndarray:
-        """For genes that the store has fetched."""
-        unknown = np.unique(genes[np.isnan(self._known[genes])])
+    def __init__(self, patches: Patches) -> None:
+        self._patches, self._price = patches, np.log(len(patches.of_cell))
+        self._squares: dict[int, np.ndarray] = {}  # of each standardised gene, by scale
+
+    def sift(self, step: Step) -> tuple[Step, np.ndarray]:
+        """The step with its merely smooth features set to zero, and those features.
+
+        Where β is held back, an output that has no others keeps the best of them: a domain on a
+        small section may have no better, and the user is told.
+        """
+        if not len(step.features):
+            return step, step.features
+        problem, point = step.objective.problem, step.point.copy()
+        lacking = self.shortfall(problem, step.features, self.leaves_smoothness(step))
+        is_dropped, outputs = lacking > 0, step.features // problem.store.matrix.shape[1]
+        if step.strain:
+            for output in np.setdiff1d(outputs, outputs[~is_dropped]):
+                is_dropped[np.where(outputs == output, lacking, np.inf).argmin()] = False
+        point[problem.n_free + np.flatnonzero(step.active)[is_dropped]] = 0
+        return replace(step, point=point), step.features[lacking > 0]
+
+    def leaves_smoothness(self, step: Step) -> np.ndarray:
+        """For each output, whether β is held back or the residuals cluster beyond chance.
+
+        Under the model, residuals correlate only between neighbours, and negatively if β > 0.
+        """
+        objective, patches = step.objective, self._patches
+        store, n_outputs = objective.problem.store, objective.problem.response.n_outputs
+        if step.strain:
+            return np.ones(n_outputs, bool)
+        sums, squares = np.zeros((2, n_outputs, len(patches.sizes[0])), np.float32)
+        points = step.point[:, None].repeat(LANES, axis=1)
+        for span in _spans(store):
+            slopes = objective.slopes(points, objective.precision(), span)[..., 0]
+            for output, residuals in enumerate(slopes.astype(np.float32)):
+                np.add.at(sums[output], patches.of_cell[span], residuals)
+                np.add.at(squares[output], patches.of_cell[span], residuals**2)
+        clusters = np.zeros(n_outputs, bool)
+        for total, own in zip(patches.totals(sums.T), patches.totals(squares.T), strict=True):
+            if len(total) < min(_MANY_PATCHES, len(patches.sizes[0])):
+                break
+            between_cells = (total**2 - own).sum(axis=0, dtype=np.float64)
+            variance = 2 * (own**2).sum(axis=0, dtype=np.float64)
+            clusters |= between_cells > np.sqrt(self._price * variance)
+        return clusters
+
+    def shortfall(self, problem: Problem, features: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """The evidence that fetched `features` lack: above 0 if they are merely smooth.
+
+        Only those in the `asked` outputs are tested.
+        """
+        outputs, genes = np.divmod(features, problem.store.matrix.shape[1])
+        labels, lacking = problem.response.labels, np.zeros(len(features))
+        for output in np.unique(outputs[asked[outputs]]):
+            members = labels > 0 if len(asked) == 1 else labels == output
+            own = outputs == output
+            evidence, inflation = self.weigh(problem.store, members, genes[own])
+            lacking[own] = (self._price - evidence) * (inflation > _SMOOTH)
+        return lacking
+
+    def weigh(
+        self, store: ColumnStore, members: np.ndarray, genes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each gene's χ² for differing in the `members`, and how much its smoothness inflates it.
+
+        The gene is regressed on the label at each scale, and the scales are weighted by how little
+        else it varies there: generalised least squares. A marker differs at every scale, and a
+        smooth gene only at those where it varies anyway.
+        """
+        patches, freedom = self._patches, self._patches.degrees_of_freedom[:, None]
+        counts = np.bincount(patches.of_cell[members], minlength=len(patches.sizes[0]))
+        label = patches.squares_by_scale(counts, members.sum().item())[:, None].clip(_ROUNDING)
+        products = self._products(store, members, counts, store.number[genes])
+        rest = (self._gene_squares(store, genes) - products**2 / label) / (freedom - 1).clip(1)
+        variance = np.maximum.accumulate(rest.clip(_ROUNDING), axis=0)
+        inflation = _mean(variance, label) / _mean(variance, freedom)
+        # A gradient runs on from patch to patch, so they are not independent witnesses. Taking
+        # the variance from the next scale up allows for that.
+        variance = np.vstack([variance[1:], _BEYOND_LAST * variance[-1:]])
+        return (products / variance).sum(axis=0) ** 2 / (label / variance).sum(axis=0), inflation
+
+    def _gene_squares(self, store: ColumnStore, genes: np.ndarray) -> np.ndarray:
+        unknown = [gene for gene in genes.tolist() if gene not in self._squares]
         for first in range(0, len(unknown), LANES):
             batch = unknown[first : first + LANES]
-            self._known[batch] = self._measure(self._store.number[batch])
-        return self._known[genes]
+            columns = store.number[batch]
+            sums = np.zeros((len(self._patches.sizes[0]), len(batch)), np.float32)
+            # Each stretch of rows costs a table of all patches, so there are few.
+            for span in store.spans(min(len(_spans(store)), LANES)):
+                rows = np.arange(span.start, span.stop)
+                values = store.dense(columns, rows, store.mean[columns], store.sd[columns])
+                sums += self._patches.add(values.T, span)
+            squares = self._patches.squares_by_scale(sums, store.n_rows)
+            self._squares.update(zip(batch, squares.T, strict=True))
+        return np.column_stack([self._squares[gene] for gene in genes.tolist()])
 
-    def _measure(self, columns: np.ndarray) -> np.ndarray:
-        store, own = self._store, np.zeros((self._store.n_rows, LANES), np.float32)
-        standard = store.mean[columns], store.sd[columns]
-        own[:, : len(columns)] = store.dense(columns, np.arange(store.n_rows), *standard).T
-        add_neighbours, total_weight = self._product
-        add_neighbours(own, nearby := np.zeros_like(own))
-        return (own.T @ nearby).diagonal()[: len(columns)] / total_weight
+    def _products(
+        self, store: ColumnStore, members: np.ndarray, counts: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """Of the label's part at each scale with the standardised columns: scales × columns."""
+        patches = self._patches
+        totals = zip(patches.totals(counts), patches.sizes, strict=True)
+        shares = [total / size for total, size in totals]
+        products = np.zeros((len(shares) // LANES + 1, len(columns), LANES))
+        for span in _spans(store):
+            lanes = aligned_zeros((len(products), span.stop - span.start, LANES), np.float64)
+            lanes[0, :, 0] = members[span]
+            for level, values in enumerate(patches.spread(shares, span), 1):
+                lanes[level // LANES, :, level % LANES] = values
+            for right, out in zip(lanes, products, strict=True):
+                store.transpose_dot(columns, span, right, out)
+        # Every level has the same sum, so the differences need no centring.
+        return -np.diff(np.hstack(list(products)).T[: len(shares) + 1], axis=0) / store.sd[columns]
 
-    @cached_property
-    def _product(self) -> tuple[Callable[..., None], float]:
-        return lane_multiplier(self._graph.astype(np.float32)), abs(self._graph.data).sum()
+
+def _spans(store: ColumnStore) -> list[slice]:
+    return store.spans(-(-store.n_rows // _SPAN_ROWS))
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (values * weights).sum(axis=0) / weights.sum()

@@ -16,11 +16,14 @@ from .._lanes import LANES
 from .._matrix import ColumnStore, Matrix
 from .._solver import path as solver
 from .._solver.objective import Problem
+from .._solver.steps import Step
 from .._threads import parallel_map
 from ._criteria import Criterion
+from ._patches import Patches
 from ._problems import beta_bounds, gene_weights, ising_problems, potts_problem
 from ._resamples import Resamples, solve
 from ._select import Settings
+from ._smoothness import Sieve
 
 # A half has a say on a group only if it holds this share of the group, and of the other cells.
 _LEAST_SHARE = 0.2
@@ -59,13 +62,16 @@ def tally_selections(
     covariates: sparse.csc_array | None = None,
     *,
     joint: bool = False,
+    patches: Patches | None = None,
     progress: Callable[[float], None] = lambda fraction: None,
 ) -> dict[int, Tally]:
     """Select on every half, for the groups whose codes are the keys of `lambdas`.
 
-    `lambdas` are the penalties chosen on all cells. `joint` fits the Potts model.
+    `lambdas` are the penalties chosen on all cells. `joint` fits the Potts model. With `patches`,
+    a gene that is merely smooth on all cells counts in no half.
     """
     (n, d), weights = matrix.shape, gene_weights(matrix)
+    sieve = settings.sieve(patches)
     tallies = {code: Tally(np.zeros(d, dtype=int)) for code in lambdas}
     # Each half keeps a mask, its part of a graph and of each group's neighbour sums, and gradients.
     affordable = _BYTES_A_BATCH // (LANES * (25 * n + len(lambdas) * (3 * n + 8 * d)))
@@ -80,11 +86,13 @@ def tally_selections(
         if first == 0:
             wholes = [_Whole(p, lambdas[min(out)], weights, settings.tol) for p, out in posed[0]]
             solver.follow([whole.path for whole in wholes])
+            vetoes = [_Veto(whole.path.best, sieve) for whole in wholes]
         halves = [_Half(mask, at, codes) for at, s in enumerate(batch) for mask in s.halves]
         jobs = list(_jobs(wholes, posed, halves, weights, settings.tol))
         solve([job for job, _, _ in jobs])
-        for job, some, outputs in jobs:
-            _count(job, some, outputs, tallies)
+        for job, some, index in jobs:
+            problem, outputs = posed[0][index]
+            _count(job, some, outputs, tallies, vetoes[index].among(problem, job.features))
         progress((first + len(batch)) / len(splits))
     return tallies
 
@@ -133,13 +141,28 @@ class _Whole(Criterion):
         return np.minimum(chosen / np.sqrt(shares), max(chosen, _CEILING * self._null.lambda_))
 
 
+class _Veto:
+    """The features that the `sieve` would drop from the fit to all cells, which is `step`."""
+
+    def __init__(self, step: Step, sieve: Sieve | None) -> None:
+        self._sieve = sieve
+        if sieve is not None:
+            self._asked, self._kept = sieve.leaves_smoothness(step), sieve.sift(step)[0].features
+
+    def among(self, problem: Problem, features: np.ndarray) -> np.ndarray:
+        if self._sieve is None:
+            return features[:0]
+        features = np.setdiff1d(features, self._kept)
+        return features[self._sieve.shortfall(problem, features, self._asked) > 0]
+
+
 def _jobs(
     wholes: list[_Whole],
     posed: list[list[_Posed]],
     halves: list[_Half],
     weights: np.ndarray,
     tol: float,
-) -> Iterator[tuple[Resamples, list[_Half], dict[int, int]]]:
+) -> Iterator[tuple[Resamples, list[_Half], int]]:
     """Deal the halves that have a say on each problem into lanes. Spare lanes repeat the last."""
     masks = cache(lambda *lanes: np.column_stack([half.mask for half in lanes]))  # often shared
     for index, (whole, (_, outputs)) in enumerate(zip(wholes, posed[0], strict=True)):
@@ -151,17 +174,22 @@ def _jobs(
             shares = np.array([half.share for half in lanes])
             penalties = whole.penalties(shares)
             job = Resamples(whole.path, problems, masks(*lanes), shares, penalties, weights, tol)
-            yield job, some, outputs
+            yield job, some, index
 
 
 def _count(
-    job: Resamples, halves: list[_Half], outputs: dict[int, int], tallies: dict[int, Tally]
+    job: Resamples,
+    halves: list[_Half],
+    outputs: dict[int, int],
+    tallies: dict[int, Tally],
+    smooth: np.ndarray,
 ) -> None:
     for lane, half in enumerate(halves):
         for code in [code for code in outputs if half.has_say[code]]:
             tally = tallies[code]
             if job.converged[lane]:
-                owners, genes = np.divmod(job.selected(lane), len(tally.counts))
+                sound = np.setdiff1d(job.selected(lane), smooth)
+                owners, genes = np.divmod(sound, len(tally.counts))
                 tally.counts[genes[owners == outputs[code]]] += 1
                 tally.n_resamples += 1
             else:

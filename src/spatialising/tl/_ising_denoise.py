@@ -101,7 +101,8 @@ def _markers_of_untested(selection: Selection) -> list[tuple[str, str]]:
     expression, graph = selection.candidates(), cells.graph(chosen["k"])
     settings = Settings(chosen["robustness"], chosen["criterion"], max_beta=chosen.get("max_beta"))
     labels = [cells.signs(group) for group in untested]
-    fits = fit_groups(expression.matrix, labels, graph, settings, selection.covariates())
+    design, patches = selection.covariates(), cells.patches(selection.target)
+    fits = fit_groups(expression.matrix, labels, graph, settings, design, patches=patches)
     return [
         (group, gene)
         for group, fit in zip(untested, fits, strict=True)

@@ -26,6 +26,7 @@ from .._adata import (
 from .._matrix import Matrix
 from ..model._graph import check_k
 from ..model._membership import against_reference, against_rest
+from ..model._patches import Patches
 from ..model._select import Fit, Settings, fit_groups, fit_potts
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ def ising_select(
     """Select the few genes that tell groups of cells apart, beyond what their neighbours tell.
 
     Each cell's label is modelled on its expression and on its neighbours' labels, with an L1
-    penalty on the genes. The neighbour term keeps out genes that are merely smooth in space.
+    penalty on the genes. Where the neighbours leave some of the labels' smoothness unexplained,
+    genes that are merely smooth in space are then dropped.
 
     Parameters
     ----------
@@ -85,8 +87,8 @@ def ising_select(
     lambdas
         One penalty, or a grid to choose from. By default the grid adapts to the data.
     max_beta
-        The bound on the neighbours' coupling β during selection. 0 gives a plain lasso, and
-        `None` lifts the bound.
+        The bound on the neighbours' coupling β during selection. `None` lifts the bound, and 0
+        gives a plain lasso, which keeps smooth genes too.
     max_genes
         Take each group's best penalty among those that select no more genes than this.
     covariates
@@ -174,7 +176,8 @@ def ising_select(
         for subset, tested in cells.comparisons():
             part = cells.take(subset)
             design = read_covariates(target.adata, covariates, part)
-            comparisons.append(_Comparison(subset, part, tested, part.graph(k), design))
+            tissue = part.graph(k), part.patches(target)
+            comparisons.append(_Comparison(subset, part, tested, *tissue, design))
         expression = read_expression(
             target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
         )
@@ -207,6 +210,7 @@ class _Comparison(NamedTuple):
     cells: Cells
     tested: list[str]
     graph: sparse.csr_array
+    patches: Patches
     design: sparse.csc_array | None
 
 
@@ -217,23 +221,26 @@ def _fit(
     multiclass: str,
     progress: Callable[[float], None],
 ) -> dict[str, GroupFit]:
-    subset, cells, tested, graph, design = comparison
+    subset, cells, tested, graph, patches, design = comparison
     if len(subset) < matrix.shape[0]:
         matrix = matrix.take_rows(subset)
     if multiclass == "potts" and len(cells.groups) > 2:
-        fits = fit_potts(matrix, cells.codes, graph, settings, design, progress)
+        fits = fit_potts(matrix, cells.codes, graph, settings, design, progress, patches)
         return {group: GroupFit(fit) for group, fit in zip(cells.groups, fits, strict=True)}
     mirrored = tested[1:] if len(cells.groups) == 2 else []
     tested = tested[:1] if mirrored else tested
     labels = [cells.signs(group) for group in tested]
-    fits = fit_groups(matrix, labels, graph, settings, design, progress)
+    fits = fit_groups(matrix, labels, graph, settings, design, progress, patches)
     return {group: GroupFit(fit) for group, fit in zip(tested, fits, strict=True)} | {
         group: GroupFit(fits[0], sign=-1) for group in mirrored
     }
 
 
 def _note(fit: Fit, settings: Settings, covariates: list[str]) -> str:
-    """The fit's own note, after the reason why it has no genes if it has none."""
+    """The fit's own note, after the reason why it has no genes, or no sound one."""
+    if _is_doubtful(fit):
+        doubt = "Its only gene is smooth in space, and could match the group by chance."
+        return f"{doubt} {fit.note}".strip()
     if len(fit.selected):
         return fit.note
     if not fit.penalty_weights.any():
@@ -244,7 +251,15 @@ def _note(fit: Fit, settings: Settings, covariates: list[str]) -> str:
     ).strip()
 
 
+def _is_doubtful(fit: Fit) -> bool:
+    return bool(np.isin(fit.selected, fit.merely_smooth).any())
+
+
 def _why_empty(fit: Fit, settings: Settings, covariates: list[str]) -> str:
+    if len(fit.merely_smooth):
+        return (
+            "those that the penalty let in are merely smooth, and could match the group by chance"
+        )
     has_genes = (fit.path.coef != 0).sum(axis=1) > 0
     if settings.lambdas is not None and not has_genes.any():
         return "the given lambdas are too large to let one in. Try smaller ones"
@@ -262,7 +277,7 @@ def _log_outcome(
 ) -> None:
     for group, note in notes.items():
         fit = fits[group].fit if group in fits else None
-        if fit is None or not len(fit.selected) or not fit.converged:
+        if fit is None or not len(fit.selected) or not fit.converged or _is_doubtful(fit):
             log("warning", f"group {group!r}: {note}")
         else:
             log("info", f"    {group!r}: {len(fit.selected)} genes, β = {fit.beta:.2f}. {note}")

@@ -115,6 +115,7 @@ def ising_stability(
                 settings,
                 selection.covariates(part),
                 joint=chosen["multiclass"] == "potts" and not is_pair,
+                patches=part.patches(selection.target),
                 progress=progress.part(done, len(comparisons)),
             )
             tallies |= {group: found[code[group]] for group in tested}
