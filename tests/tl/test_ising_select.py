@@ -176,7 +176,9 @@ def test_a_covariate_keeps_out_a_gene_that_only_tells_slides_apart(multiclass):
     adata.obsm["spatial"] = noise[:, :2] * noise[:, 2:4]  # or the neighbours would tell the slide
     options = {"library_key": "slide", "mask_obs": is_kept, "multiclass": multiclass}
     batch_gene = ("domain_0", adata.var_names[15])
-    assert batch_gene in SELECT(adata, **options)
+    # A plain lasso, since otherwise the gene may already be dropped as merely smooth.
+    assert batch_gene in SELECT(adata, max_beta=0, **options)
+    assert batch_gene not in SELECT(adata, max_beta=0, covariates="slide", **options)
     assert batch_gene not in SELECT(adata, covariates="slide", **options)
 
 

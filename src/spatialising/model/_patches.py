@@ -11,6 +11,7 @@ from ._nearest import mix
 
 _BITS = 16  # of each coordinate
 _LEAST_CELLS = 4  # in the finest patches, on average
+_REACH = 2  # edges; at 1, the levels of a graph lie too close together
 _FEWEST_PATCHES = 12  # fewer say too little of how a gene varies among them
 
 
@@ -83,7 +84,7 @@ def patches_in_space(positions: np.ndarray, slides: np.ndarray | None = None) ->
 
 
 def patches_on_graph(graph: sparse.csr_array, ranks: np.ndarray | None = None) -> Patches:
-    """Without positions: each node joins whichever of itself and its neighbours draws lowest.
+    """Without positions: each node joins the one within reach that draws the lowest lot.
 
     The patches then do the same. The lots go by the nodes' distinct `ranks`, or else by their rows.
     """
@@ -92,8 +93,9 @@ def patches_on_graph(graph: sparse.csr_array, ranks: np.ndarray | None = None) -
     edges = sparse.csr_array((graph.data != 0, graph.indices, graph.indptr), graph.shape)
     while True:
         lots, has_edges = mix(lots + np.uint32(1)), np.diff(edges.indptr) > 0
-        lowest = np.minimum.reduceat(lots[edges.indices], edges.indptr[:-1][has_edges])
-        lots[has_edges] = np.minimum(lots[has_edges], lowest)
+        for _ in range(_REACH):
+            lowest = np.minimum.reduceat(lots[edges.indices], edges.indptr[:-1][has_edges])
+            lots[has_edges] = np.minimum(lots[has_edges], lowest)
         distinct = _distinct(np.sort(lots))
         if joins and len(distinct) == len(lots):
             return Patches(joins)

@@ -18,8 +18,6 @@ from ._patches import Patches
 
 _SMOOTH = 2.0  # how many times its smoothness must inflate the variance of a gene's contrast
 _BEYOND_LAST = 4.0  # the growth of a gene's variance that is assumed past the coarsest scale
-# Among fewer, what the penalty has left of a true gene's effect would pass for clustering.
-_MANY_PATCHES = 200
 _SPAN_ROWS = 2**15
 _ROUNDING = 1e-6  # of a gene's variance
 
@@ -66,8 +64,6 @@ class Sieve:
                 np.add.at(squares[output], patches.of_cell[span], residuals**2)
         clusters = np.zeros(n_outputs, bool)
         for total, own in zip(patches.totals(sums.T), patches.totals(squares.T), strict=True):
-            if len(total) < min(_MANY_PATCHES, len(patches.sizes[0])):
-                break
             between_cells = (total**2 - own).sum(axis=0, dtype=np.float64)
             variance = 2 * (own**2).sum(axis=0, dtype=np.float64)
             clusters |= between_cells > np.sqrt(self._price * variance)
