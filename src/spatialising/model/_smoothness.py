@@ -17,7 +17,7 @@ from spatialising._solver.steps import Step
 from ._patches import Patches
 
 _SMOOTH = 2.0  # how many times its smoothness must inflate the variance of a gene's contrast
-_BEYOND_LAST = 4.0  # the growth of a gene's variance that is assumed past the coarsest scale
+_QUARTERS = 4  # a patch has as many parts, and the whole tissue as many independent ones
 _SPAN_ROWS = 2**15
 _ROUNDING = 1e-6  # of a gene's variance
 
@@ -98,10 +98,12 @@ class Sieve:
         products = self._products(store, members, counts, store.number[genes])
         rest = (self._gene_squares(store, genes) - products**2 / label) / (freedom - 1).clip(1)
         variance = np.maximum.accumulate(rest.clip(_ROUNDING), axis=0)
-        inflation = _mean(variance, label) / _mean(variance, freedom)
+        inflation = (variance * label).sum(axis=0) / (variance[0] * label.sum())
         # A gradient runs on from patch to patch, so they are not independent witnesses. Taking
-        # the variance from the next scale up allows for that.
-        variance = np.vstack([variance[1:], _BEYOND_LAST * variance[-1:]])
+        # the variance from the next scale up allows for that. The coarsest has none above it, and
+        # its many patches, such as the pieces of a broken graph, may all lie on one gradient.
+        beyond = max(freedom[-1, 0] / _QUARTERS, _QUARTERS) * variance[-1]
+        variance = np.vstack([variance[1:], beyond])
         return (products / variance).sum(axis=0) ** 2 / (label / variance).sum(axis=0), inflation
 
     def _gene_squares(self, store: ColumnStore, genes: np.ndarray) -> np.ndarray:
@@ -140,7 +142,3 @@ class Sieve:
 
 def _spans(store: ColumnStore) -> list[slice]:
     return store.spans(-(-store.n_rows // _SPAN_ROWS))
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (values * weights).sum(axis=0) / weights.sum()
