@@ -68,7 +68,8 @@ def patches_in_space(positions: np.ndarray, slides: np.ndarray | None = None) ->
         distinct = _distinct(np.sort(keys))
         while len(distinct) > max(len(cells) / _LEAST_CELLS, 1):
             keys >>= n_axes
-            distinct = _distinct(distinct >> n_axes)
+            distinct >>= n_axes
+            distinct = _distinct(distinct)
         of_cell[cells] = distinct.searchsorted(keys) + count
         count += len(distinct)
         squares.append(distinct)
@@ -106,8 +107,9 @@ def patches_on_graph(graph: sparse.csr_array, ranks: np.ndarray | None = None) -
 
 def _z_order(positions: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Keys that interleave the coordinates' bits, so that a square's cells share a prefix."""
+    table = _spread_bits(positions.shape[1])
     side = max(np.ptp(axis[cells]) for axis in positions.T) or 1.0
-    keys = np.zeros(len(cells), np.int64)
+    keys = np.zeros(len(cells), table.dtype)
     for coordinate in positions.T:
         axis = coordinate[cells].astype(np.float64, copy=False)
         axis -= axis.min()
@@ -117,13 +119,13 @@ def _z_order(positions: np.ndarray, cells: np.ndarray) -> np.ndarray:
         steps = np.rint(axis, out=axis).clip(max=2**_BITS - 1, out=axis).astype(np.uint16)
         del axis
         keys <<= 1
-        keys |= _spread_bits(positions.shape[1])[steps]
+        keys |= table[steps]
     return keys
 
 
 @cache
 def _spread_bits(gap: int) -> np.ndarray:
-    values = np.arange(2**_BITS)
+    values = np.arange(2**_BITS, dtype=np.min_scalar_type(2 ** (gap * _BITS) - 1))
     return np.bitwise_or.reduce([(values >> bit & 1) << gap * bit for bit in range(_BITS)])
 
 
