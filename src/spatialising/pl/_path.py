@@ -108,7 +108,7 @@ def criterion(
     """Plot BIC or EBIC as λ falls, with a dashed line at the chosen λ.
 
     A flat valley means that somewhat more or fewer genes would fit about as well. Where `max_beta`
-    holds β back, the leading genes can enter without paying, and the axis says "adjusted". The joint
+    holds β back, the leading genes can enter free, and the axis says "adjusted". The joint
     Potts model has one curve, which stands for all its groups.
 
     Parameters
