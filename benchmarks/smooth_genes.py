@@ -2,7 +2,8 @@
 
     python benchmarks/smooth_genes.py [sizes] [options] [DATA_FOLDER]
 
-With a folder, decoys are also added to the MERFISH and STARmap sections in it.
+With a folder, decoys are also added to the MERFISH and STARmap sections in it. Exits non-zero if
+the defaults take a tenth of the decoys at any size.
 """
 
 import sys
@@ -86,12 +87,16 @@ def percent(found):
 
 def sizes():
     header("Markers / decoys selected", *(f"{n:,} cells" for n in SIZES))
+    worst = 0
     for name, setting in TISSUES.items():
         found = [
             [shares(simulate(n, *setting, seed)) for seed in range(count)]
             for n, count in SIZES.items()
         ]
         row(name, *map(percent, found))
+        worst = max(worst, *(np.mean(some, axis=0)[1] for some in found))
+    if worst >= 0.1:
+        sys.exit(f"The defaults took {worst:.0%} of the decoys.")
 
 
 def options():
