@@ -14,7 +14,7 @@ from ._stored import digest, follow_ups, shape_of
 from ._target import Target
 
 if TYPE_CHECKING:
-    from ..model._select import Fit
+    from ..model._fit import Fit
 
 _RUNNERS_UP = 50
 

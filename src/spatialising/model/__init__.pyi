@@ -1,4 +1,5 @@
 from ._coupling import estimate_beta as estimate_beta
+from ._fit import Fit as Fit
 from ._graph import knn_graph as knn_graph
 from ._graph import scale_graph as scale_graph
 from ._influence import gross_error_sensitivity as gross_error_sensitivity
@@ -7,5 +8,4 @@ from ._path import Path as Path
 from ._path import fit_path as fit_path
 from ._prediction import leave_one_out as leave_one_out
 from ._prediction import predict_held_out as predict_held_out
-from ._select import Fit as Fit
 from ._select import fit as fit

@@ -24,10 +24,11 @@ from .._adata import (
     write_selection,
 )
 from .._matrix import Matrix
+from ..model._fit import Fit
 from ..model._graph import check_k
 from ..model._membership import against_reference, against_rest
 from ..model._patches import Patches
-from ..model._select import Fit, Settings, fit_groups, fit_potts
+from ..model._select import Settings, fit_groups, fit_potts
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
