@@ -1,6 +1,7 @@
 """Every public function on objects whose X is in a file or in dask."""
 
 import hashlib
+import tracemalloc
 from functools import cache, partial
 
 import matplotlib.pyplot as plt
@@ -142,3 +143,19 @@ def test_eight_groups_take_ten_passes_at_most(tmp_path, genes_read):
     sp.tl.ising_select(adata, "domain")
     assert (adata.uns["ising"]["groups"]["n_selected"] > 0).all()
     assert 3 < len(genes_read) <= 10
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_fit_from_a_file_holds_under_half_of_x(layout, tmp_path):
+    adata = sp.sim.tissue(8000, 4000, n_domains=8)
+    size = adata.X.data.nbytes + adata.X.indices.nbytes
+    backed = stored(adata, f"backed-{layout}", tmp_path)
+    adata.X = adata.X.asformat(layout)  # so that this fit compiles what the next one needs
+    sp.tl.ising_select(adata, "domain")
+    tracemalloc.start()
+    try:
+        sp.tl.ising_select(backed, "domain", n_jobs=2)
+        assert tracemalloc.get_traced_memory()[1] < size / 2
+    finally:
+        tracemalloc.stop()
+    assert backed.var["ising_selected"].equals(adata.var["ising_selected"])

@@ -58,7 +58,7 @@ def ising_genes(
         The refitted coefficient, its standard error, and the coefficient under the penalty.
         Positive means higher in the group. They are 0, NaN and 0 for an unselected gene.
     `score`
-        How close the gene is to selection, from 0 to ±1.
+        How close the gene is to selection, from 0 to ±1. One dropped as merely smooth has ±1 too.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change and the fractions of cells that express the gene, from the values now
         in the object. They are NaN for a gene that has been centred or removed. Values are

@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import sparse
 
 import spatialising as sp
@@ -51,7 +52,7 @@ def test_the_evidence_is_that_of_a_weighted_regression_over_the_scales(n_axes):
     weights = squares / np.vstack([variance[1:], 4 * variance[-1]])
     slope = np.average([fit[0][0] for fit in fits], axis=0, weights=weights)
 
-    evidence, inflation = Sieve(patches).weigh(store, members, np.arange(10))
+    evidence, inflation = Sieve(patches).weigh(store, members, np.arange(10), np.empty(0, int))
     np.testing.assert_allclose(evidence, slope**2 * weights.sum(axis=0), rtol=2e-3, atol=1e-3)
     np.testing.assert_allclose(
         inflation, squares[:, 0] @ variance / squares.sum() / variance[0], 2e-3
@@ -76,6 +77,7 @@ def test_the_criterion_alone_lets_them_in_and_a_plain_lasso_keeps_them():
     assert len(sifted.merely_smooth) > 10
     assert sorted([*sifted.selected, *sifted.merely_smooth]) == free.selected.tolist()
     assert not sifted.coef[sifted.merely_smooth].any()
+    np.testing.assert_array_equal(sifted.coef_penalized, free.coef_penalized)
     assert select(adata, max_beta=0)["decoy"] > 25
 
 
@@ -168,3 +170,40 @@ def test_stability_counts_no_gene_that_the_selection_drops():
     sp.tl.ising_stability(adata, n_resamples=8)
     often = adata.var["kind"][adata.var["ising_frequency"] > 0.5]
     assert_sifted(often.value_counts())
+
+
+def test_the_note_names_the_dropped_genes_and_they_can_be_kept():
+    sifted, whole = section().copy(), section().copy()
+    sp.tl.ising_select(sifted, "domain", groups="domain_0")
+    sp.tl.ising_select(whole, "domain", groups="domain_0", drop_smooth=False)
+    dropped = {*whole.uns["ising"]["selected_genes"]} - {*sifted.uns["ising"]["selected_genes"]}
+    note = sifted.uns["ising"]["groups"]["note"].item()
+    assert note.startswith("Dropped as merely smooth: ")
+    assert note.endswith(f" and {len(dropped) - 5} more.")
+    assert set(note.split("'")[1::2]) <= dropped
+    assert whole.uns["ising"]["groups"]["note"].item() == ""
+
+    ax = sp.pl.path(sifted, n_genes=100, ax=Figure().subplots(), show=False)
+    assert {text.get_text() for text in ax.texts} == {*sifted.uns["ising"]["selected_genes"]}
+
+    for adata in sifted, whole:
+        sp.tl.ising_stability(adata, n_resamples=8)
+    frequency = [sp.get.ising_genes(adata, selected_only=False) for adata in (sifted, whole)]
+    none, some = (table[table["gene"].isin(dropped)]["frequency"].mean() for table in frequency)
+    assert none == 0
+    assert some > 0.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_marker_that_only_a_covariate_uncovers_is_kept(seed):
+    adata, rng = section().copy(), np.random.default_rng(seed)
+    inside, X = (adata.obs["domain"] == "domain_0").to_numpy(), adata.X.toarray()
+    smooth = np.cos(adata.obsm["spatial"] @ rng.normal(size=2) / adata.obsm["spatial"].std() * 3)
+    adata.obs["depth"] = 3 * smooth - inside + rng.normal(size=adata.n_obs)
+    adata.obs["half"] = pd.Categorical(adata.obsm["spatial"][:, 0] > adata.obsm["spatial"].mean())
+    X[:, -1] = adata.obs["depth"] + inside + rng.normal(size=adata.n_obs)
+    adata.X, adata.var["kind"] = X, [*adata.var["kind"][:-1], "hidden"]
+    sp.tl.ising_select(adata, "domain", groups="domain_0", covariates=["depth", "half"])
+    kinds = adata.var["kind"][adata.var["ising_selected"]].tolist()
+    assert "hidden" in kinds
+    assert kinds.count("decoy") < 5

@@ -254,6 +254,7 @@ def test_a_fit_that_did_not_converge_is_marked_wherever_it_is_shown(adata, scanp
         {"lambdas": [0.1, -1]},
         {"max_beta": -1},
         {"max_genes": 0},
+        {"drop_smooth": "no"},
         {"n_jobs": 0},
         {"multiclass": "softmax"},
         {"multiclass": "potts", "reference": "domain_0"},

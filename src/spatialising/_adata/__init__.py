@@ -22,6 +22,7 @@ from ._frames import not_found, read_column, read_gene_symbols
 from ._labels import Labels, group_name
 from ._positions import read_positions
 from ._schema import params, table
+from ._selection_notes import group_note, log_selection
 from ._selection_schema import GroupFit, check_inputs_survive, write_selection
 from ._settings import log, progress_bar, scanpy_threads
 from ._stored import Selection, StaleResultError, gene_names, read_result, read_selection, reopen
@@ -40,7 +41,9 @@ __all__ = [
     "covariate_keys",
     "gene_names",
     "group_name",
+    "group_note",
     "log",
+    "log_selection",
     "not_found",
     "params",
     "progress_bar",

@@ -26,7 +26,7 @@ class Fit:
     se: np.ndarray
     """Standard errors of `coef`, which ignore the selection; NaN if not selected."""
     coef_penalized: np.ndarray
-    """The penalised estimates at the chosen λ."""
+    """The penalised estimates at the chosen λ, which include those of `merely_smooth`."""
     intercept: float
     """The refit's intercept."""
     covariate_coef: np.ndarray
@@ -97,20 +97,21 @@ def finish(
 
     estimates = objective.coefficients(bounded)
     coef, se = by_gene(estimates), by_gene(errors.se, np.nan)
-    coef_penalized = by_gene(objective.coefficients(penalized))
+    selected = by_gene(penalized) != 0
     covariate_coef = estimates[index + 1 : problem.n_free].reshape(n_outputs, -1)
+    step = path.steps.index(path.best)
     log_odds = _log_odds(objective.predictors(bounded))
     return [
         Fit(
-            selected=np.flatnonzero(coef_penalized[c]),
+            selected=np.flatnonzero(selected[c]),
             coef=coef[c],
             se=se[c],
-            coef_penalized=coef_penalized[c],
+            coef_penalized=table.coef[[step]].toarray()[0],
             intercept=float(estimates[c]),
             covariate_coef=covariate_coef[c],
             beta=float(free[index] / objective.scale[index] if low < high else high),
             beta_se=float(beta_errors.se[index]),
-            beta_penalized=float(table.beta[table.lambdas == best.lambda_][0]),
+            beta_penalized=float(table.beta[step]),
             lambda_=best.lambda_,
             at_bound=bool(at_bound),
             converged=bool(converged),

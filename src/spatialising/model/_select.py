@@ -35,6 +35,7 @@ class Settings:
     max_beta: float | None = 1.5
     max_genes: int | None = None
     tol: float = 1e-3
+    drop_smooth: bool = True
 
     def __post_init__(self) -> None:
         as_robustness(self.robustness)
@@ -48,10 +49,12 @@ class Settings:
             as_number(self.max_beta, "max_beta", 0)
         if self.max_genes is not None:
             as_count(self.max_genes, "max_genes")
+        if not isinstance(self.drop_smooth, bool | np.bool_):
+            raise ValueError(f"drop_smooth must be True or False, not {self.drop_smooth!r}.")
 
     def sieve(self, patches: Patches | None) -> Sieve | None:
         """What drops merely smooth genes. A plain lasso takes no account of space, and has none."""
-        return None if patches is None or self.max_beta == 0 else Sieve(patches)
+        return Sieve(patches) if patches and self.drop_smooth and self.max_beta != 0 else None
 
 
 def fit(

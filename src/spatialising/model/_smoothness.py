@@ -5,6 +5,7 @@ its gain grows with N while BIC's price does not. So wherever the neighbours lea
 unexplained, a smooth gene must earn that price once more, in a test that allows for its smoothness.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ _SMOOTH = 2.0  # how many times its smoothness must inflate the variance of a ge
 _QUARTERS = 4  # a patch has as many parts, and the whole tissue as many independent ones
 _SPAN_ROWS = 2**15
 _ROUNDING = 1e-6  # of a gene's variance
+_RIDGE = 1e-3
 
 
 class Sieve:
@@ -27,7 +29,7 @@ class Sieve:
 
     def __init__(self, patches: Patches) -> None:
         self._patches, self._price = patches, np.log(len(patches.of_cell))
-        self._squares: dict[int, np.ndarray] = {}  # of each standardised gene, by scale
+        self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # see `_describe`
 
     def sift(self, step: Step) -> tuple[Step, np.ndarray]:
         """The step with its merely smooth features set to zero, and those features.
@@ -79,12 +81,12 @@ class Sieve:
         for output in np.unique(outputs[asked[outputs]]):
             members = labels > 0 if len(asked) == 1 else labels == output
             own = outputs == output
-            evidence, inflation = self.weigh(problem.store, members, genes[own])
+            evidence, inflation = self.weigh(problem.store, members, genes[own], problem.covariates)
             lacking[own] = (self._price - evidence) * (inflation > _SMOOTH)
         return lacking
 
     def weigh(
-        self, store: ColumnStore, members: np.ndarray, genes: np.ndarray
+        self, store: ColumnStore, members: np.ndarray, genes: np.ndarray, covariates: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each gene's χ² for differing in the `members`, and how much its smoothness inflates it.
 
@@ -95,8 +97,10 @@ class Sieve:
         patches, freedom = self._patches, self._patches.degrees_of_freedom[:, None]
         counts = np.bincount(patches.of_cell[members], minlength=len(patches.sizes[0]))
         label = patches.squares_by_scale(counts, members.sum().item())[:, None].clip(_ROUNDING)
-        products = self._products(store, members, counts, store.number[genes])
-        rest = (self._gene_squares(store, genes) - products**2 / label) / (freedom - 1).clip(1)
+        squares, slopes = self._describe(store, genes, covariates)
+        raw = self._products(store, members, counts, np.append(covariates, store.number[genes]))
+        products = raw[:, len(covariates) :] - raw[:, : len(covariates)] @ slopes
+        rest = (squares - products**2 / label) / (freedom - 1).clip(1)
         variance = np.maximum.accumulate(rest.clip(_ROUNDING), axis=0)
         inflation = (variance * label).sum(axis=0) / (variance[0] * label.sum())
         # A gradient runs on from patch to patch, so they are not independent witnesses. Taking
@@ -106,20 +110,40 @@ class Sieve:
         variance = np.vstack([variance[1:], beyond])
         return (products / variance).sum(axis=0) ** 2 / (label / variance).sum(axis=0), inflation
 
-    def _gene_squares(self, store: ColumnStore, genes: np.ndarray) -> np.ndarray:
-        unknown = [gene for gene in genes.tolist() if gene not in self._squares]
-        for first in range(0, len(unknown), LANES):
-            batch = unknown[first : first + LANES]
-            columns = store.number[batch]
-            sums = np.zeros((len(self._patches.sizes[0]), len(batch)), np.float32)
-            # Each stretch of rows costs a table of all patches, so there are few.
-            for span in store.spans(min(len(_spans(store)), LANES)):
-                rows = np.arange(span.start, span.stop)
-                values = store.dense(columns, rows, store.mean[columns], store.sd[columns])
-                sums += self._patches.add(values.T, span)
-            squares = self._patches.squares_by_scale(sums, store.n_rows)
-            self._squares.update(zip(batch, squares.T, strict=True))
-        return np.column_stack([self._squares[gene] for gene in genes.tolist()])
+    def _describe(
+        self, store: ColumnStore, genes: np.ndarray, covariates: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """What `_adjust` finds for the genes, as two tables. All groups share the work."""
+        unknown = [gene for gene in genes.tolist() if gene not in self._known]
+        size = max(LANES, len(covariates))
+        for first in range(0, len(unknown), size):
+            batch = unknown[first : first + size]
+            squares, slopes = self._adjust(store, store.number[batch], covariates)
+            self._known.update(zip(batch, zip(squares.T, slopes.T, strict=True), strict=True))
+        return map(np.column_stack, zip(*(self._known[g] for g in genes.tolist()), strict=True))
+
+    def _adjust(
+        self, store: ColumnStore, columns: np.ndarray, covariates: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of squares by scale that the covariates leave, and the slopes on those.
+
+        All are standardised. The slopes come from within the finest patches, where nothing overlaps
+        by chance.
+        """
+        patches, both, q = self._patches, np.append(covariates, columns), len(covariates)
+        sums = np.zeros((len(patches.sizes[0]), len(both)), np.float32)
+        gram = np.zeros((len(both), len(both)))
+        # Each stretch of rows costs a table of all patches, so there are few.
+        for span in store.spans(min(len(_spans(store)), LANES)):
+            rows = np.arange(span.start, span.stop)
+            values = store.dense(both, rows, store.mean[both], store.sd[both])
+            sums += patches.add(values.T, span)
+            gram += values @ values.T
+        within = gram[:q] - (sums[:, :q].T / patches.sizes[0]) @ sums
+        # The ridge silences a covariate that does not vary within patches, such as the slide.
+        slopes = np.linalg.solve(within[:, :q] + _RIDGE * store.n_rows * np.eye(q), within[:, q:])
+        less = np.vstack([-slopes, np.eye(len(columns))]).astype(np.float32)
+        return patches.squares_by_scale(sums @ less, (less.T @ gram @ less).diagonal()), slopes
 
     def _products(
         self, store: ColumnStore, members: np.ndarray, counts: np.ndarray, columns: np.ndarray

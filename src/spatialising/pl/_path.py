@@ -36,8 +36,8 @@ def path(
 ) -> Drawn:
     """Plot each gene's penalised coefficient as λ falls, with a dashed line at the chosen λ.
 
-    The strongest selected genes are coloured and named. If a group has none, the genes that would
-    come in next are named in grey.
+    The strongest selected genes are coloured and named. If a group has none, the first genes on
+    its path are named in grey.
 
     Parameters
     ----------
@@ -81,7 +81,7 @@ def path(
         entries = group.rows(result["path_coefficients"])
         curves = entries.pivot(index="lambda", columns="gene", values="coef")
         curves = curves.reindex(lambdas).fillna(0.0)
-        colors = _genes_to_name(entries, group.penalty, n_genes)
+        colors = _genes_to_name(entries, group, group.rows(result["coefficients"])["gene"], n_genes)
         others = curves.drop(columns=list(colors)).to_numpy(dtype=float).T
         lines = [np.column_stack([lambdas, curve]) for curve in others]
         axis.add_collection(LineCollection(lines, colors=MISSING, linewidths=0.8, zorder=1))
@@ -180,11 +180,14 @@ def _set_up(ax: Axes, group: Group, lambdas: np.ndarray, ylabel: str) -> bool:
     return True
 
 
-def _genes_to_name(entries: pd.DataFrame, penalty: float, n_genes: int) -> dict[str, str]:
+def _genes_to_name(
+    entries: pd.DataFrame, group: Group, genes: pd.Series, n_genes: int
+) -> dict[str, str]:
     """The genes to name, with their colours."""
     entries = entries.assign(strength=abs(entries["coef"]) * entries["weight"])
     entries = entries.sort_values(["lambda", "strength"], ascending=False)
-    selected = entries.loc[np.isclose(entries["lambda"], penalty, atol=0), "gene"][:n_genes]
+    is_selected = np.isclose(entries["lambda"], group.penalty, atol=0) & entries["gene"].isin(genes)
+    selected = entries.loc[is_selected, "gene"][:n_genes]
     if len(selected):
         # Longer palettes have colours too pale for text, and a line leads to each name anyway.
         return dict(zip(selected, cycle(default_colors(10))))

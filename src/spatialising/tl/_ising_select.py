@@ -15,7 +15,9 @@ from .._adata import (
     Target,
     check_inputs_survive,
     covariate_keys,
+    group_note,
     log,
+    log_selection,
     progress_bar,
     read_cells,
     read_covariates,
@@ -24,7 +26,6 @@ from .._adata import (
     write_selection,
 )
 from .._matrix import Matrix
-from ..model._fit import Fit
 from ..model._graph import check_k
 from ..model._membership import against_reference, against_rest
 from ..model._patches import Patches
@@ -47,6 +48,7 @@ def ising_select(
     lambdas: ArrayLike | None = None,
     max_beta: float | None = 1.5,
     max_genes: int | None = None,
+    drop_smooth: bool = True,
     covariates: str | Sequence[str] | None = None,
     library_key: str | Literal[False] | None = None,
     spatial_key: str = "spatial",
@@ -92,6 +94,9 @@ def ising_select(
         gives a plain lasso, which keeps smooth genes too.
     max_genes
         Take each group's best penalty among those that select no more genes than this.
+    drop_smooth
+        Whether to drop genes that are merely smooth; the group's note names them. Without it, a
+        marker that changes only gradually is kept, and on a large section so are most smooth genes.
     covariates
         Columns of `obs`, numeric or categorical, to adjust for. They are never penalised.
     library_key
@@ -150,6 +155,7 @@ def ising_select(
         "lambdas": lambdas,
         "max_beta": max_beta,
         "max_genes": max_genes,
+        "drop_smooth": drop_smooth,
     }
     settings, covariates = Settings(**options), covariate_keys(covariates)
     if multiclass not in ("ovr", "potts"):
@@ -190,7 +196,9 @@ def ising_select(
     log_odds = {cells.groups.index(g): sign * fit.log_odds for g, (fit, sign) in fits.items()}
     own_label = against_rest if cells.reference is None else against_reference
     fits = {group: fits[group] for group in cells.tested}
-    notes = cells.skipped | {g: _note(fit, settings, covariates) for g, (fit, _) in fits.items()}
+    notes = cells.skipped | {
+        g: group_note(fit, expression.names, settings, covariates) for g, (fit, _) in fits.items()
+    }
     returned = write_selection(
         target,
         key_added,
@@ -202,7 +210,7 @@ def ising_select(
         probability=own_label(cells.codes, log_odds),
         settings={"k": k, "multiclass": multiclass, "covariates": covariates, **options},
     )
-    _log_outcome(fits, notes, key_added, time.perf_counter() - start)
+    log_selection(fits, notes, key_added, time.perf_counter() - start)
     return returned
 
 
@@ -235,56 +243,3 @@ def _fit(
     return {group: GroupFit(fit) for group, fit in zip(tested, fits, strict=True)} | {
         group: GroupFit(fits[0], sign=-1) for group in mirrored
     }
-
-
-def _note(fit: Fit, settings: Settings, covariates: list[str]) -> str:
-    """The fit's own note, after the reason why it has no genes, or no sound one."""
-    if _is_doubtful(fit):
-        doubt = "Its only gene is smooth in space, and could match the group by chance."
-        return f"{doubt} {fit.note}".strip()
-    if len(fit.selected):
-        return fit.note
-    if not fit.penalty_weights.any():
-        return f"No gene was selected: none varies among these cells. {fit.note}".strip()
-    return (
-        f"No gene was selected: {_why_empty(fit, settings, covariates)}. "
-        f"sp.get.ising_genes(selected_only=False) ranks the candidates. {fit.note}"
-    ).strip()
-
-
-def _is_doubtful(fit: Fit) -> bool:
-    return bool(np.isin(fit.selected, fit.merely_smooth).any())
-
-
-def _why_empty(fit: Fit, settings: Settings, covariates: list[str]) -> str:
-    if len(fit.merely_smooth):
-        return (
-            "those that the penalty let in are merely smooth, and could match the group by chance"
-        )
-    has_genes = (fit.path.coef != 0).sum(axis=1) > 0
-    if settings.lambdas is not None and not has_genes.any():
-        return "the given lambdas are too large to let one in. Try smaller ones"
-    if has_genes.any() and np.isinf(fit.criterion[has_genes]).all():
-        return f"every λ that lets one in exceeds max_genes={settings.max_genes}"
-    rivals = [f"the neighbours' labels (β = {fit.beta:.2f})"] if settings.max_beta != 0 else []
-    rivals += ["the covariates"] if covariates else []
-    shortfall = f"adds enough to {' and '.join(rivals)}" if rivals else "follows the labels enough"
-    advice = ". A lower max_beta gives genes more say" if fit.at_bound else ""
-    return f"none {shortfall} to lower the {settings.criterion.upper()}{advice}"
-
-
-def _log_outcome(
-    fits: dict[str, GroupFit], notes: dict[str, str], key: str, seconds: float
-) -> None:
-    for group, note in notes.items():
-        fit = fits[group].fit if group in fits else None
-        if fit is None or not len(fit.selected) or not fit.converged or _is_doubtful(fit):
-            log("warning", f"group {group!r}: {note}")
-        else:
-            log("info", f"    {group!r}: {len(fit.selected)} genes, β = {fit.beta:.2f}. {note}")
-    log("info", f"    finished ({seconds:.1f} s)")
-    log(
-        "hint",
-        f"added var['{key}_selected'], var['{key}_group'], var['{key}_coef'], obs['{key}_prob'], "
-        f"obsp['{key}_connectivities'] and uns['{key}']; read them with sp.get.ising_genes",
-    )

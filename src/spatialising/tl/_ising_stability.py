@@ -81,7 +81,11 @@ def ising_stability(
     n_resamples, generator = as_count(n_resamples, "n_resamples"), np.random.default_rng(rng)
     selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
     chosen = selection.params
-    settings = Settings(robustness=chosen["robustness"], max_beta=chosen.get("max_beta"))
+    settings = Settings(
+        chosen["robustness"],
+        max_beta=chosen.get("max_beta"),
+        drop_smooth=chosen.get("drop_smooth", False),
+    )
     lambdas = selection.result["groups"].set_index("group")["lambda"]
 
     tallies: dict[str, Tally] = {}
