@@ -207,3 +207,16 @@ def test_a_marker_that_only_a_covariate_uncovers_is_kept(seed):
     kinds = adata.var["kind"][adata.var["ising_selected"]].tolist()
     assert "hidden" in kinds
     assert kinds.count("decoy") < 5
+
+
+def test_a_doubtful_gene_that_was_selected_keeps_its_frequency():
+    adata = section(2000, label_noise=0, beta=6)
+    adata = adata[:, adata.var["kind"] == "decoy"].copy()
+    sp.tl.ising_select(adata, "domain")
+    groups = adata.uns["ising"]["groups"]
+    doubtful = groups["group"][groups["note"].str.startswith("Its only gene")]
+    assert len(doubtful) > 1
+    for rng in range(4):
+        sp.tl.ising_stability(adata, n_resamples=16, rng=rng)
+        genes = sp.get.ising_genes(adata).set_index("group")
+        assert (genes.loc[doubtful, "frequency"] > 0).all()

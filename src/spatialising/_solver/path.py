@@ -157,8 +157,8 @@ class Path:
                 return  # further steps would need features that are not here
 
     def _record(self, objective: Objective, solution: Solution, lambdas: np.ndarray) -> list[Step]:
-        judged, strain = self.judge.loss(objective, solution), _strain(objective, solution)
-        facts = (fact.tolist() for fact in (solution.loss, judged, strain, solution.converged))
+        judged, is_held = self.judge.loss(objective, solution), _is_held(objective, solution)
+        facts = (fact.tolist() for fact in (solution.loss, judged, is_held, solution.converged))
         lanes = zip(lambdas.tolist(), solution.points.T.copy(), *facts, strict=False)
         steps = [Step(lambda_, objective, *rest) for lambda_, *rest in lanes]
         self._blocks.append(_Block(steps, solution))
@@ -272,12 +272,12 @@ def _slopes(blocks: Sequence[_Block], width: int, rows: slice) -> Iterator[np.nd
         yield from block.slopes(rows)[..., :width]
 
 
-def _strain(objective: Objective, solution: Solution) -> np.ndarray:
+def _is_held(objective: Objective, solution: Solution) -> np.ndarray:
     index = objective.shared_index
     low, high = (bound[index] for bound in objective.bounds())
     shared = solution.points[index]
-    is_held = (low < high) & ((shared <= low) | (shared >= high))
-    return np.maximum(-shared * solution.gradient[index], 0) * is_held
+    is_at_bound = (low < high) & ((shared <= low) | (shared >= high))
+    return is_at_bound & (shared * solution.gradient[index] < 0)
 
 
 def _bridge(lambdas: np.ndarray, top: float) -> np.ndarray:

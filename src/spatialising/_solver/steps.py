@@ -18,7 +18,7 @@ class Step:
     point: np.ndarray
     loss: float
     judged_loss: float  # what the path's judge counts in place of `loss`
-    strain: float  # −d loss / d log |shared coefficient| where a bound holds that back, else 0
+    is_held: bool  # whether a bound keeps the shared coefficient from growing
     converged: bool
 
     @cached_property

@@ -72,7 +72,7 @@ class Criterion:
 
     def _pay(self, before: Step, step: Step) -> float:
         """For the genes that enter between two steps, less those that leave."""
-        if step.strain and self._enters_free(step):
+        if step.is_held and self._enters_free(step):
             return 0.0
         return (len(step.features) - len(before.features)) * self._price
 

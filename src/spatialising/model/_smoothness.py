@@ -42,7 +42,7 @@ class Sieve:
         problem, point = step.objective.problem, step.point.copy()
         lacking = self.shortfall(problem, step.features, self.leaves_smoothness(step))
         is_dropped, outputs = lacking > 0, step.features // problem.store.matrix.shape[1]
-        if step.strain:
+        if step.is_held:
             for output in np.setdiff1d(outputs, outputs[~is_dropped]):
                 is_dropped[np.where(outputs == output, lacking, np.inf).argmin()] = False
         point[problem.n_free + np.flatnonzero(step.active)[is_dropped]] = 0
@@ -55,7 +55,7 @@ class Sieve:
         """
         objective, patches = step.objective, self._patches
         store, n_outputs = objective.problem.store, objective.problem.response.n_outputs
-        if step.strain:
+        if step.is_held:
             return np.ones(n_outputs, bool)
         sums, squares = np.zeros((2, n_outputs, len(patches.sizes[0])), np.float32)
         points = step.point[:, None].repeat(LANES, axis=1)

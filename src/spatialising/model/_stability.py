@@ -63,12 +63,13 @@ def tally_selections(
     *,
     joint: bool = False,
     patches: Patches | None = None,
+    selected: dict[int, np.ndarray] | None = None,
     progress: Callable[[float], None] = lambda fraction: None,
 ) -> dict[int, Tally]:
     """Select on every half, for the groups whose codes are the keys of `lambdas`.
 
     `lambdas` are the penalties chosen on all cells. `joint` fits the Potts model. With `patches`,
-    a gene that is merely smooth on all cells counts in no half.
+    a gene that is merely smooth on all cells counts in no half, unless it was `selected` there.
     """
     (n, d), weights = matrix.shape, gene_weights(matrix)
     sieve = settings.sieve(patches)
@@ -86,7 +87,10 @@ def tally_selections(
         if first == 0:
             wholes = [_Whole(p, lambdas[min(out)], weights, settings.tol) for p, out in posed[0]]
             solver.follow([whole.path for whole in wholes])
-            vetoes = [_Veto(whole.path.best, sieve) for whole in wholes]
+            vetoes = [
+                _Veto(whole.path.best, outputs, sieve, selected or {})
+                for whole, (_, outputs) in zip(wholes, posed[0], strict=True)
+            ]
         halves = [_Half(mask, at, codes) for at, s in enumerate(batch) for mask in s.halves]
         jobs = list(_jobs(wholes, posed, halves, weights, settings.tol))
         solve([job for job, _, _ in jobs])
@@ -142,17 +146,26 @@ class _Whole(Criterion):
 
 
 class _Veto:
-    """The features that the `sieve` would drop from the fit to all cells, which is `step`."""
+    """The features not `selected` that the `sieve` would drop from `step`, the fit to all cells."""
 
-    def __init__(self, step: Step, sieve: Sieve | None) -> None:
-        self._sieve = sieve
+    def __init__(
+        self,
+        step: Step,
+        outputs: dict[int, int],
+        sieve: Sieve | None,
+        selected: dict[int, np.ndarray],
+    ) -> None:
+        self._sieve, d = sieve, step.objective.problem.store.matrix.shape[1]
+        self._kept = [
+            d * output + j for code, output in outputs.items() for j in selected.get(code, ())
+        ]
         if sieve is not None:
-            self._asked, self._kept = sieve.leaves_smoothness(step), sieve.sift(step)[0].features
+            self._asked = sieve.leaves_smoothness(step)
 
     def among(self, problem: Problem, features: np.ndarray) -> np.ndarray:
         if self._sieve is None:
             return features[:0]
-        features = np.setdiff1d(features, self._kept)
+        features = features[~np.isin(features, self._kept)]
         return features[self._sieve.shortfall(problem, features, self._asked) > 0]
 
 

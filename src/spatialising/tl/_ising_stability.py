@@ -91,6 +91,11 @@ def ising_stability(
     tallies: dict[str, Tally] = {}
     with scanpy_threads(n_jobs), progress_bar("resampling") as progress:
         cells, expression = selection.cells, selection.candidates()
+        coefficients = selection.result["coefficients"]
+
+        def columns(group: str) -> np.ndarray:
+            return expression.find(coefficients["gene"][coefficients["group"] == group])
+
         unit, draw_blocks = _blocks(selection, generator)
         halves = []
         for _ in range(0, n_resamples, 2):
@@ -120,6 +125,7 @@ def ising_stability(
                 selection.covariates(part),
                 joint=chosen["multiclass"] == "potts" and not is_pair,
                 patches=part.patches(selection.target),
+                selected={code[group]: columns(group) for group in tested},
                 progress=progress.part(done, len(comparisons)),
             )
             tallies |= {group: found[code[group]] for group in tested}
