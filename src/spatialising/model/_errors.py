@@ -68,6 +68,7 @@ def _score_products(
         scores = objective.scores_dot(slopes, np.eye(size, LANES, -first))
         with_neighbours[:] = scores
         add_neighbours(scores, with_neighbours)
+        del scores  # or two panels would be held at once
         # Symmetry gives the products with the features before these.
         later = np.arange(max(first - problem.n_free, 0), len(objective.features))
         part = Objective(problem, objective.features[later])

@@ -25,11 +25,12 @@ _RIDGE = 1e-3
 
 
 class Sieve:
-    """Finds the merely smooth among the features of problems that share their cells and genes."""
+    """Finds the merely smooth features of problems that share cells, genes and covariates."""
 
     def __init__(self, patches: Patches) -> None:
         self._patches, self._price = patches, np.log(len(patches.of_cell))
         self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # see `_describe`
+        self._lacking: dict[bytes, dict[int, float]] = {}  # by a group's members, and by gene
 
     def sift(self, step: Step) -> tuple[Step, np.ndarray]:
         """The step with its merely smooth features set to zero, and those features.
@@ -76,13 +77,17 @@ class Sieve:
 
         Only those in the `asked` outputs are tested.
         """
-        outputs, genes = np.divmod(features, problem.store.matrix.shape[1])
-        labels, lacking = problem.response.labels, np.zeros(len(features))
+        store, labels, lacking = problem.store, problem.response.labels, np.zeros(len(features))
+        outputs, genes = np.divmod(features, store.matrix.shape[1])
         for output in np.unique(outputs[asked[outputs]]):
             members = labels > 0 if len(asked) == 1 else labels == output
-            own = outputs == output
-            evidence, inflation = self.weigh(problem.store, members, genes[own], problem.covariates)
-            lacking[own] = (self._price - evidence) * (inflation > _SMOOTH)
+            known = self._lacking.setdefault(np.packbits(members).tobytes(), {})
+            own = genes[outputs == output].tolist()
+            if new := [gene for gene in own if gene not in known]:
+                evidence, inflation = self.weigh(store, members, np.array(new), problem.covariates)
+                short = (self._price - evidence) * (inflation > _SMOOTH)
+                known.update(zip(new, short, strict=True))
+            lacking[outputs == output] = [known[gene] for gene in own]
         return lacking
 
     def weigh(
