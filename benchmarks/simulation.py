@@ -2,7 +2,7 @@
 
     python benchmarks/simulation.py [DATA_FOLDER]
 
-Times are on one thread. Exits non-zero if a target is missed.
+Times are wall times on one thread. Exits non-zero if a target is missed.
 """
 
 import argparse

@@ -250,21 +250,25 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
 
 def _check_all(paths: Sequence[Path]) -> None:
     """Check every waiting block, in as few passes as memory allows."""
-    matrix, n_outputs = paths[0].problem.store.matrix, paths[0].problem.response.n_outputs
+    problem = paths[0].problem
     waiting = [(path, block) for path in paths for block in path._blocks]
     for path in paths:
         path._blocks, path._drafts, path._due, path._all_near = [], {}, _NO_FEATURES, True
     width = LANES if any(len(block.steps) > 1 for _, block in waiting) else 1
-    size = max(1, matrix.lanes_per_pass // (width * n_outputs))
+    size = max(1, problem.store.matrix.lanes_per_pass // (width * problem.response.n_outputs))
     for first in range(0, len(waiting), size):
-        owners, blocks = zip(*waiting[first : first + size], strict=True)
-        dtype = np.result_type(*(block.solution.precision for block in blocks))
-        n_lanes = len(blocks) * n_outputs * width
-        products = matrix.transpose_dot(partial(_slopes, blocks, width), n_lanes, dtype)
-        products = products.reshape(len(blocks), n_outputs, width, -1).swapaxes(1, 2)
-        for path, block, product in zip(owners, blocks, products, strict=True):
-            path._check(block, product)
-        del products, product  # or they would be held beside the next pass's
+        _check_in_one_pass(waiting[first : first + size], width)
+
+
+def _check_in_one_pass(waiting: Sequence[tuple[Path, _Block]], width: int) -> None:
+    owners, blocks = zip(*waiting, strict=True)
+    matrix, n_outputs = owners[0].problem.store.matrix, owners[0].problem.response.n_outputs
+    dtype = np.result_type(*(block.solution.precision for block in blocks))
+    n_lanes = len(blocks) * n_outputs * width
+    products = matrix.transpose_dot(partial(_slopes, blocks, width), n_lanes, dtype)
+    products = products.reshape(len(blocks), n_outputs, width, -1).swapaxes(1, 2)
+    for path, block, product in zip(owners, blocks, products, strict=True):
+        path._check(block, product)
 
 
 def _slopes(blocks: Sequence[_Block], width: int, rows: slice) -> Iterator[np.ndarray]:
