@@ -43,6 +43,7 @@ OPTIONS = {
     "`max_genes=3`": {"max_genes": 3},
     "Against a reference": {"reference": "domain_0"},
     "A graph of six neighbours, no positions": {"connectivity_key": "six"},
+    "A graph of three neighbours, no positions": {"connectivity_key": "three"},
     "A graph of one neighbour, no positions": {"connectivity_key": "one"},
 }
 REAL = {
@@ -107,9 +108,12 @@ def options():
         copies = [adata.copy() for adata in sections]
         if key := chosen.get("connectivity_key"):
             for adata in copies:
-                k = {"one": 1, "six": 6}[key]
+                k = {"one": 1, "three": 3, "six": 6}[key]
                 adata.obsp[key] = sp.model.knn_graph(adata.obsm.pop("spatial"), k)
         row(name, percent([shares(adata, **chosen) for adata in copies]))
+    for adata in sections:
+        adata.obs["cut"] = pd.Categorical(np.random.default_rng(0).integers(10, size=adata.n_obs))
+    row("Ten serial sections", percent([shares(adata, library_key="cut") for adata in sections]))
     slides = [simulate(7500, tissue | {"n_slides": 4}, 0.12, seed) for seed in (10, 11)]
     row("Four slides", percent([shares(adata, library_key="slide") for adata in slides]))
 
