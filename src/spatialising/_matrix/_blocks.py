@@ -159,15 +159,15 @@ Block = DenseBlock | SparseBlock
 def lane_multiplier(matrix: sparse.csr_array) -> Callable[[np.ndarray, np.ndarray], None]:
     """The function of (lanes, out) that adds ``matrix @ lanes`` to out, for rows of few entries."""
     rows = np.repeat(np.arange(matrix.shape[0], dtype=np.uint32), np.diff(matrix.indptr))
-    return partial(_kernels.multiply_entries, rows, _unsigned(matrix.indices), matrix.data)
+    return partial(_kernels.multiply_entries, rows, unsigned(matrix.indices), matrix.data)
 
 
 def _runs(data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     bounds = np.column_stack([data.indptr[:-1], data.indptr[1:]]).astype(np.uint64)
-    return bounds, _unsigned(data.indices), data.data
+    return bounds, unsigned(data.indices), data.data
 
 
-def _unsigned(indices: np.ndarray) -> np.ndarray:
+def unsigned(indices: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
 
 

@@ -19,7 +19,7 @@ from ._moments import Moments, PowerSums
 from ._sources import Band, Request, Strip, open_source
 
 Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and their entries
-Lanes = Callable[[slice], Iterator[np.ndarray]]  # some rows of a matrix, a few lanes at a time
+RightSide = Callable[[slice], Iterator[np.ndarray]]  # gives some rows, a few lanes at a time
 
 _SPAN = 8 * TILE
 _FEWEST_LANES = 96  # for CSC that is 384 bytes a row, about what a fit holds anyway
@@ -90,7 +90,7 @@ class Matrix:
         lanes = int(np.clip(n_bytes // 6, 2**23, 2**30)) // (4 * (rows_held + self.shape[1]))
         return max(lanes // PASS_WIDTH * PASS_WIDTH, _FEWEST_LANES)
 
-    def transpose_dot(self, right: Lanes, n_lanes: int, dtype: Any) -> np.ndarray:
+    def transpose_dot(self, right: RightSide, n_lanes: int, dtype: Any) -> np.ndarray:
         """Xᵀ R, as (`n_lanes`, columns). R is never held whole where X comes in bands of rows."""
         n_groups = -(-n_lanes // PASS_WIDTH)
         pack = partial(_pack, right, n_groups, dtype)
@@ -121,7 +121,7 @@ class Matrix:
         return [Request(rows, strip) for rows in down for strip in across]
 
 
-def _pack(right: Lanes, n_groups: int, dtype: Any, rows: slice) -> np.ndarray:
+def _pack(right: RightSide, n_groups: int, dtype: Any, rows: slice) -> np.ndarray:
     """Some rows of a right-hand side, as (groups of lanes, rows, `PASS_WIDTH`)."""
     packed = aligned_zeros((n_groups, rows.stop - rows.start, PASS_WIDTH), dtype)
 

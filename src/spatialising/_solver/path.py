@@ -103,13 +103,6 @@ class Path:
         seen = self._seen
         return self._asked is None and bool(self.judge.scores(seen).argmin() < len(seen) - 1)
 
-    @property
-    def _lasting(self) -> np.ndarray:
-        """The features that the refit or the judge may still read."""
-        steps = [self.best, self.steps[-1]] if self.steps else []
-        steps = steps if len(self._upcoming) else steps[:1]
-        return np.concatenate([_NO_FEATURES, *(step.features for step in steps)])
-
     def _fit_null(self) -> None:
         objective = Objective(self.problem, _NO_FEATURES)
         nothing = np.zeros((objective.size, LANES))
@@ -233,7 +226,7 @@ def follow(paths: Sequence[Path], progress: Callable[[float], None] | None = Non
             _check_all(waiting)
         if progress is not None:
             progress(float(np.mean([path.fraction_done for path in paths])))
-        lasting = np.concatenate([found, *(path._lasting % d for path in paths)])
+        lasting = np.concatenate([found, *(path.best.features % d for path in paths if path.steps)])
         if not (running := [path for path in paths if len(path._upcoming)]):
             store.keep_only(lasting)
             return
@@ -290,5 +283,5 @@ def _bridge(lambdas: np.ndarray, top: float) -> np.ndarray:
     below = grid[grid <= top]
     counts = np.ceil(np.log(below[1:] / below[:-1]) / np.log(_WIDEST_STEP)).astype(int)
     gaps = zip(below[:-1], below[1:], counts + 1, strict=True)
-    bridges = [np.geomspace(high, low, length) for high, low, length in gaps if length > 2]
+    bridges = [np.geomspace(high, low, count) for high, low, count in gaps if count > 2]
     return np.unique(np.concatenate([grid, *bridges]))[::-1]

@@ -21,8 +21,7 @@ _CLEAR_TURN = 40  # genes' worth above the best, times the steps since
 class Criterion:
     """The judge of one path. Steps with more than `max_genes` genes score infinity.
 
-    Genes that the `sieve` drops do not count towards that limit. Without a sieve, the criterion
-    takes no account of the bound on β either.
+    Genes that the `sieve` drops do not count towards that limit.
     """
 
     def __init__(

@@ -1,9 +1,9 @@
 """Selection: pose the problems, follow their paths and choose λ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +51,16 @@ class Settings:
             as_count(self.max_genes, "max_genes")
         if not isinstance(self.drop_smooth, bool | np.bool_):
             raise ValueError(f"drop_smooth must be True or False, not {self.drop_smooth!r}.")
+
+    @classmethod
+    def of_follow_up(cls, params: Mapping[str, Any]) -> Self:
+        """The model of a stored selection. One that records no `drop_smooth` dropped nothing."""
+        return cls(
+            params["robustness"],
+            params["criterion"],
+            max_beta=params.get("max_beta"),
+            drop_smooth=params.get("drop_smooth", False),
+        )
 
     def sieve(self, patches: Patches | None) -> Sieve | None:
         """What drops merely smooth genes. A plain lasso takes no account of space, and has none."""

@@ -99,12 +99,7 @@ def _markers_of_untested(selection: Selection) -> list[tuple[str, str]]:
     if not untested or len(cells.groups) == 2 or cells.reference is not None:
         return []  # the tested groups' genes already set the other one apart
     expression, graph = selection.candidates(), cells.graph(chosen["k"])
-    settings = Settings(
-        chosen["robustness"],
-        chosen["criterion"],
-        max_beta=chosen.get("max_beta"),
-        drop_smooth=chosen.get("drop_smooth", False),
-    )
+    settings = Settings.of_follow_up(chosen)
     labels = [cells.signs(group) for group in untested]
     design, patches = selection.covariates(), cells.patches(selection.target)
     fits = fit_groups(expression.matrix, labels, graph, settings, design, patches=patches)

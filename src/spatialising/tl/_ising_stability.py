@@ -81,11 +81,7 @@ def ising_stability(
     n_resamples, generator = as_count(n_resamples, "n_resamples"), np.random.default_rng(rng)
     selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
     chosen = selection.params
-    settings = Settings(
-        chosen["robustness"],
-        max_beta=chosen.get("max_beta"),
-        drop_smooth=chosen.get("drop_smooth", False),
-    )
+    settings = Settings.of_follow_up(chosen)
     lambdas = selection.result["groups"].set_index("group")["lambda"]
 
     tallies: dict[str, Tally] = {}

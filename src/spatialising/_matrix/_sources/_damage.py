@@ -13,6 +13,8 @@ import h5py
 import numpy as np
 import zarr
 
+from .._blocks import unsigned
+
 
 class UnreadableError(OSError):
     """X could not be read."""
@@ -72,5 +74,5 @@ def check_pointers(pointers: np.ndarray, n_runs: int, n_entries: int) -> None:
 
 
 def check_indices(indices: np.ndarray, run_length: int) -> None:
-    if len(indices) and indices.view(f"u{indices.itemsize}").max() >= run_length:
+    if len(indices) and unsigned(indices).max() >= run_length:
         raise ValueError("indices point outside the matrix")
