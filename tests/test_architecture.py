@@ -9,14 +9,15 @@ import pytest
 import spatialising
 
 ROOT = Path(spatialising.__file__).parent
-FOUNDATION = {"_compile", "_lanes", "_threads"}
+FOUNDATION = {"_runtime"}
 MAY_IMPORT = {
-    "tl": {"_adata", "model", "_matrix"},
+    "tl": {"_adata", "model", "_tissue", "_matrix"},
     "pl": {"get", "_adata"},
     "get": {"_adata"},
-    "sim": {"model"},
-    "_adata": {"model", "_matrix"},
-    "model": {"_solver", "_matrix"},
+    "sim": {"model", "_tissue"},
+    "_adata": {"model", "_tissue", "_matrix"},
+    "model": {"_solver", "_tissue", "_matrix"},
+    "_tissue": set(),
     "_solver": {"_matrix"},
     "_matrix": set(),
 }
@@ -41,7 +42,7 @@ def test_imports_run_one_way(layer):
     assert used <= MAY_IMPORT[layer] | FOUNDATION | {layer}
 
 
-@pytest.mark.parametrize("layer", ["model", "_solver"])
+@pytest.mark.parametrize("layer", ["model", "_solver", "_tissue"])
 def test_the_statistics_know_nothing_of_anndata(layer):
     assert not {name[0] for name in imports(layer)} & {"anndata", "spatialdata", "squidpy"}
 

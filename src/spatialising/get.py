@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ._adata import (
+from spatialising._adata import (
     Target,
     gene_names,
     group_name,

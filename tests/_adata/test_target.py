@@ -3,7 +3,8 @@ from anndata import ImplicitModificationWarning
 from tools import snapshot
 
 import spatialising as sp
-from spatialising._adata import Target, _target
+from spatialising._adata import Target
+from spatialising._adata import target as _target
 
 
 def test_a_view_is_detached_and_its_parent_untouched(tool, adata):

@@ -11,7 +11,7 @@ from scipy import sparse
 from storage import FILES, LAYOUTS, STORAGES, chunked, read_lazy, stored, write
 
 from spatialising._matrix import ColumnStore, Matrix
-from spatialising._threads import threads
+from spatialising._runtime.threads import threads
 
 
 @pytest.fixture(scope="module")

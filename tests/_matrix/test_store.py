@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from spatialising._lanes import LANES
 from spatialising._matrix import ColumnStore, Matrix
+from spatialising._runtime.lanes import LANES
 
 RNG = np.random.default_rng(0)
 X = RNG.poisson(0.4, (70_001, 12)).astype(np.float32)  # more rows than a 16-bit index counts

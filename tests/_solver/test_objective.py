@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import reference
 
-from spatialising._lanes import LANES
 from spatialising._matrix import ColumnStore, Matrix
+from spatialising._runtime.lanes import LANES
 from spatialising._solver.hessian import hessian
 from spatialising._solver.objective import Objective
-from spatialising.model._problems import ising_problems, potts_problem
+from spatialising.model._select.problems import ising_problems, potts_problem
 
 FREE = (-np.inf, np.inf)
 

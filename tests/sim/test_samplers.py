@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import spatialising as sp
-from spatialising.model._gibbs import _exp
+from spatialising.model._network.gibbs import _exp
 
 
 def weighted_graph(n, seed, density=0.7):

@@ -4,7 +4,7 @@ import pytest
 from tools import snapshot, tissue
 
 import spatialising as sp
-from spatialising.model._resamples import Resamples
+from spatialising.model._select.resamples import Resamples
 from spatialising.tl import _ising_stability
 
 

@@ -15,19 +15,27 @@ A follow-up starts from ``selection = reopen(target, key)`` and ends with ``sele
 `sp.get` and `sp.pl` start from `read_result`.
 """
 
-from ._cells import Cells, read_cells
-from ._covariates import covariate_keys, read_covariates
-from ._expression import Expression, read_expression
-from ._frames import not_found, read_column, read_gene_symbols
-from ._labels import Labels, group_name
-from ._positions import read_positions
-from ._schema import params, table
-from ._selection_notes import group_note, log_selection
-from ._selection_schema import GroupFit, check_inputs_survive, write_selection
-from ._settings import log, progress_bar, scanpy_threads
-from ._stored import Selection, StaleResultError, gene_names, read_result, read_selection, reopen
-from ._summaries import summarise_expression
-from ._target import Target
+from spatialising._runtime.scanpy_settings import log, progress_bar, scanpy_threads
+
+from .frames import not_found, read_column, read_gene_symbols
+from .read.cells import Cells, read_cells
+from .read.covariates import covariate_keys, read_covariates
+from .read.expression import Expression, read_expression
+from .read.labels import Labels, group_name
+from .read.positions import read_positions
+from .results.notes import group_note, log_selection
+from .results.schema import params, table
+from .results.selection import GroupFit, check_inputs_survive, write_selection
+from .results.stored import (
+    Selection,
+    StaleResultError,
+    gene_names,
+    read_result,
+    read_selection,
+    reopen,
+)
+from .results.summaries import summarise_expression
+from .target import Target
 
 __all__ = [
     "Cells",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spatialising._threads import parallel_stream
+from spatialising._runtime.threads import parallel_stream
 
 from .losses import Curvature, Response
 from .objective import Objective

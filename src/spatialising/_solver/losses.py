@@ -11,8 +11,8 @@ import numpy as np
 from numba.extending import register_jitable
 from scipy.special import softmax
 
-from spatialising._compile import kernel
-from spatialising._lanes import LANES, load, store, zeros
+from spatialising._runtime.compile import kernel
+from spatialising._runtime.lanes import LANES, load, store, zeros
 
 _BATCH, _PAIR = 64, 2 * LANES
 

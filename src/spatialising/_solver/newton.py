@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spatialising._lanes import LANES
+from spatialising._runtime.lanes import LANES
 
 from .hessian import hessian
 from .objective import Objective

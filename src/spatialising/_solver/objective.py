@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spatialising._compile import kernel
-from spatialising._lanes import LANES, aligned_zeros, load, store
 from spatialising._matrix import ColumnStore
-from spatialising._threads import parallel_map
+from spatialising._runtime.compile import kernel
+from spatialising._runtime.lanes import LANES, aligned_zeros, load, store
+from spatialising._runtime.threads import parallel_map
 
 from .losses import Response
 

@@ -12,8 +12,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from spatialising._lanes import LANES
-from spatialising._threads import parallel_map
+from spatialising._runtime.lanes import LANES
+from spatialising._runtime.threads import parallel_map
 
 from .newton import Solution, lasso, refit, uncentre
 from .objective import Objective, Problem

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spatialising._compile import kernel
-from spatialising._lanes import LANES, aligned_zeros, largest, load, store, zeros
+from spatialising._runtime.compile import kernel
+from spatialising._runtime.lanes import LANES, aligned_zeros, largest, load, store, zeros
 
 MAX_UPDATES = 12
 _MAX_CYCLES = 200

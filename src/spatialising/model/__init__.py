@@ -1,3 +1,24 @@
-import lazy_loader
+"""The statistics, on plain arrays."""
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from spatialising._tissue.graph import knn_graph, scale_graph
+
+from ._network.coupling import estimate_beta
+from ._network.influence import gross_error_sensitivity, influence
+from ._network.prediction import leave_one_out, predict_held_out
+from ._select.fit import Fit
+from ._select.path import Path, fit_path
+from ._select.select import fit
+
+__all__ = [
+    "Fit",
+    "Path",
+    "estimate_beta",
+    "fit",
+    "fit_path",
+    "gross_error_sensitivity",
+    "influence",
+    "knn_graph",
+    "leave_one_out",
+    "predict_held_out",
+    "scale_graph",
+]

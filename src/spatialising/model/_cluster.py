@@ -20,7 +20,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from threadpoolctl import threadpool_limits
 
-from spatialising._threads import parallel_map
+from spatialising._runtime.threads import parallel_map
 
 N_NEIGHBORS = 15  # scanpy's default, counting the node itself
 # Cells merge on a grid with this step, in units of their root mean square distance from their

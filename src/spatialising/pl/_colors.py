@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 
-from .._adata._frames import in_memory
+from spatialising._adata.frames import in_memory
+
 from ._figure import plain
 
 MISSING = "#d3d3d3"

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._adata import Target, read_selection
-from .._adata._denoised import denoised_columns, read_denoised
-from .._adata._fitted_tissue import FittedTissue
+from spatialising._adata import Target, read_selection
+from spatialising._adata.results.denoised import denoised_columns, read_denoised
+from spatialising._adata.results.fitted_tissue import FittedTissue
+
 from ._colors import category_colors
 from ._figure import AxesArgument, Drawn
 from ._maps import Layer, draw_maps

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._adata import group_name, not_found, read_column
-from .._adata._labels import factorize
+from spatialising._adata import group_name, not_found, read_column
+from spatialising._adata.read.labels import factorize
+
 from ._colors import category_colors, default_colors
 from ._figure import plain
 

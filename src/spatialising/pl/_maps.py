@@ -17,7 +17,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, ListedColormap, Normalize
 from numpy.typing import NDArray
 
-from .._adata._fitted_tissue import Slide
+from spatialising._adata.results.fitted_tissue import Slide
+
 from ._colors import MISSING, add_legend
 from ._figure import AxesArgument, Drawn, Panels, plain
 

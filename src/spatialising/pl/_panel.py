@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
 
-from .._adata import Target, group_name, not_found, read_result
+from spatialising._adata import Target, group_name, not_found, read_result
+
 from ._colors import add_legend, default_colors
 from ._figure import AxesArgument, Drawn, Panels, plain, say
 from ._groups import GroupsArgument

@@ -13,7 +13,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import ConnectionPatch
 from scipy.optimize import isotonic_regression
 
-from .._adata import Target, read_gene_symbols, read_selection
+from spatialising._adata import Target, read_gene_symbols, read_selection
+
 from ._colors import MISSING, default_colors
 from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, say
 from ._groups import Group, GroupsArgument, choose_groups

@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 
-from .._adata import Target, gene_names, read_gene_symbols, read_result, read_selection
-from .._adata._clusters import clusters_key
-from .._adata._fitted_tissue import FittedTissue
+from spatialising._adata import Target, gene_names, read_gene_symbols, read_result, read_selection
+from spatialising._adata.results.clusters import clusters_key
+from spatialising._adata.results.fitted_tissue import FittedTissue
+
 from ._colors import category_colors, default_colors
 from ._figure import AxesArgument, Drawn, check_at_least
 from ._groups import GroupsArgument, choose_groups, in_words

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._adata import Target, read_gene_symbols, read_selection
+from spatialising._adata import Target, read_gene_symbols, read_selection
+
 from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, say
 from ._groups import GroupsArgument, choose_groups
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from spatialising._tissue.graph import scale_graph
 from spatialising.model._checks import as_count, as_number
-from spatialising.model._graph import scale_graph
 
 from ._samplers import Seed
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spatialising._threads import parallel_map, threads
+from spatialising._runtime.threads import parallel_map, threads
 from spatialising.model._checks import as_count, as_graph, as_labels, as_number
-from spatialising.model._gibbs import random_spins, run_ising_chains, sweep_potts
+from spatialising.model._network.gibbs import random_spins, run_ising_chains, sweep_potts
 
 Seed = int | np.random.Generator | None
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from spatialising._tissue.graph import knn_graph, scale_graph
 from spatialising.model._checks import as_count, as_number
-from spatialising.model._graph import knn_graph, scale_graph
 
 from ._contamination import scramble
 from ._samplers import Seed, potts

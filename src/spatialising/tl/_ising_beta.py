@@ -6,12 +6,12 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._adata import Target, log, params, read_cells, scanpy_threads, table
-from .._matrix import Matrix
-from ..model._checks import as_robustness
-from ..model._coupling import estimate_beta
-from ..model._graph import check_k
-from ..model._select import Settings, fit_groups
+from spatialising._adata import Target, log, params, read_cells, scanpy_threads, table
+from spatialising._matrix import Matrix
+from spatialising._tissue.graph import check_k
+from spatialising.model._checks import as_robustness
+from spatialising.model._network.coupling import estimate_beta
+from spatialising.model._select.select import Settings, fit_groups
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

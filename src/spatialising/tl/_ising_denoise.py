@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from anndata import AnnData
 
-from .._adata import Selection, Target, log, progress_bar, reopen, scanpy_threads
-from .._adata._denoised import read_noisy_labels, write_denoised
-from ..model._denoise import denoise
-from ..model._graph import check_k
-from ..model._select import Settings, fit_groups
+from spatialising._adata import Selection, Target, log, progress_bar, reopen, scanpy_threads
+from spatialising._adata.results.denoised import read_noisy_labels, write_denoised
+from spatialising._tissue.graph import check_k
+from spatialising.model._labels.denoise import denoise
+from spatialising.model._select.select import Settings, fit_groups
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

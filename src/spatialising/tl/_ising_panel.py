@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._adata import (
+from spatialising._adata import (
     Target,
     covariate_keys,
     log,
@@ -17,11 +17,11 @@ from .._adata import (
     read_expression,
     scanpy_threads,
 )
-from .._adata._panel_input import gene_list, read_genes, tissue_order
-from .._adata._panel_schema import write_panel
-from ..model._checks import as_count
-from ..model._graph import check_k
-from ..model._panel import choose_panel
+from spatialising._adata.read.panel import gene_list, read_genes, tissue_order
+from spatialising._adata.results.panel import write_panel
+from spatialising._tissue.graph import check_k
+from spatialising.model._checks import as_count
+from spatialising.model._panel.choose import choose_panel
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -9,7 +9,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .._adata import (
+from spatialising._adata import (
     Cells,
     GroupFit,
     Target,
@@ -25,11 +25,11 @@ from .._adata import (
     scanpy_threads,
     write_selection,
 )
-from .._matrix import Matrix
-from ..model._graph import check_k
-from ..model._membership import against_reference, against_rest
-from ..model._patches import Patches
-from ..model._select import Settings, fit_groups, fit_potts
+from spatialising._matrix import Matrix
+from spatialising._tissue.graph import check_k
+from spatialising._tissue.patches import Patches
+from spatialising.model._select.membership import against_reference, against_rest
+from spatialising.model._select.select import Settings, fit_groups, fit_potts
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

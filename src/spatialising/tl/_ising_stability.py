@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from anndata import AnnData
 
-from .._adata import (
+from spatialising._adata import (
     Selection,
     Target,
     log,
@@ -19,10 +19,10 @@ from .._adata import (
     scanpy_threads,
     table,
 )
-from ..model._blocks import graph_blocks, grid_blocks, halve
-from ..model._checks import as_count
-from ..model._select import Settings
-from ..model._stability import Split, Tally, tally_selections
+from spatialising._tissue.blocks import graph_blocks, grid_blocks, halve
+from spatialising.model._checks import as_count
+from spatialising.model._select.select import Settings
+from spatialising.model._select.stability import Split, Tally, tally_selections
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._adata import Target, log, params, reopen, scanpy_threads
-from .._adata._clusters import check_clusters_key, clusters_key, write_clusters
-from ..model._checks import as_count, as_number
-from ..model._cluster import agreement, cluster, match_groups
+from spatialising._adata import Target, log, params, reopen, scanpy_threads
+from spatialising._adata.results.clusters import check_clusters_key, clusters_key, write_clusters
+from spatialising.model._checks import as_count, as_number
+from spatialising.model._cluster import agreement, cluster, match_groups
 
 
 def recluster(

@@ -8,9 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._adata import Cells, Target, log, progress_bar, read_cells, scanpy_threads
-from .._adata._frames import listing
-from .._adata._panel_input import (
+from spatialising._adata import Cells, Target, log, progress_bar, read_cells, scanpy_threads
+from spatialising._adata.frames import listing
+from spatialising._adata.read.panel import (
     GeneSource,
     panel_genes,
     read_genes,
@@ -19,12 +19,12 @@ from .._adata._panel_input import (
     slide_ranks,
     tissue_order,
 )
-from .._adata._panel_schema import write_panel_scores
-from .._threads import parallel_map
-from ..model._blocks import graph_blocks, grid_blocks
-from ..model._checks import as_count
-from ..model._panel_pool import even_sample
-from ..model._panel_score import confusion, quarters, slide_folds
+from spatialising._adata.results.panel import write_panel_scores
+from spatialising._runtime.threads import parallel_map
+from spatialising._tissue.blocks import graph_blocks, grid_blocks
+from spatialising.model._checks import as_count
+from spatialising.model._panel.pool import even_sample
+from spatialising.model._panel.score import confusion, quarters, slide_folds
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

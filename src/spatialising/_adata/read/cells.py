@@ -1,0 +1,173 @@
+"""The fitted cells: their labels and their place in the tissue."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spatialising._adata.frames import axis_names
+from spatialising._adata.target import Target
+from spatialising._tissue.graph import check_k, knn_graph, scale_graph
+from spatialising._tissue.patches import Patches, patches_in_space, patches_on_graph
+
+from .connectivities import find_connectivity_key, read_connectivities
+from .labels import Labels, is_default, read_labels
+from .positions import read_positions
+from .slides import declared_library_key, find_library_key, read_slides, refuse_stacked
+
+
+@dataclass(frozen=True)
+class Cells(Labels):
+    """Labels with positions or a given graph. Every array has one entry for each of `rows`."""
+
+    obs_names: pd.Index  # of the whole object
+    positions: np.ndarray | None  # None when the user gave a graph
+    connectivities: sparse.csr_array | None  # the user's graph, symmetric but not yet scaled
+    slides: np.ndarray  # indices into `slide_names`; all 0 on a single slide
+    slide_names: list[str]
+    settings: dict[str, Any]  # how they were read, for `params`
+
+    def graph(self, k: int, *, seed: int = 0) -> sparse.csr_array:
+        """The scaled graph among these cells: the user's own, or else the `k` nearest."""
+        check_k(k)
+        graph = self.connectivities
+        if graph is None:
+            assert self.positions is not None
+            names = _Names(self.obs_names, self.rows)
+            slides = self.slides if len(self.slide_names) > 1 else None
+            graph = knn_graph(self.positions, k, slides=slides, names=names, seed=seed)
+        if graph.nnz == 0:
+            raise ValueError(
+                "The graph has no edges among the cells to fit. Check that connectivity_key names "
+                "a neighbour graph, and that library_key names slides and not single cells."
+            )
+        return scale_graph(graph)
+
+    def patches(self, target: Target) -> Patches:
+        """Nested patches of these cells: in space, or on the user's graph if they have no place."""
+        positions = self.positions
+        if positions is None:
+            with suppress(KeyError, TypeError, ValueError):  # a given graph needs no coordinates
+                found = read_positions(target, self.rows, self.settings["spatial_key"])
+                if self.settings["library_key"] is None:
+                    refuse_stacked(target.adata, self.rows, found)
+                positions = found
+        if positions is not None:
+            return patches_in_space(positions, self.slides if len(self.slide_names) > 1 else None)
+        assert self.connectivities is not None
+        return patches_on_graph(self.connectivities, self.obs_names[self.rows].argsort().argsort())
+
+    def take(self, subset: np.ndarray) -> Self:
+        """Some of the cells, by ascending index into `rows`. The list of groups stays whole."""
+        if len(subset) == len(self.rows):
+            return self
+        given = self.connectivities
+        return replace(
+            self,
+            rows=self.rows[subset],
+            codes=self.codes[subset],
+            slides=self.slides[subset],
+            positions=None if self.positions is None else self.positions.take(subset, axis=0),
+            connectivities=None if given is None else given[subset][:, subset],
+        )
+
+    def comparisons(self) -> list[tuple[np.ndarray, list[str]]]:
+        """Each set of cells that is fitted together, with the groups that are tested on it."""
+        if self.reference is None:
+            return [(np.arange(len(self.rows)), self.tested)]
+        in_reference = self.signs(self.reference) > 0
+        return [
+            (np.flatnonzero(in_reference | (self.signs(group) > 0)), [group])
+            for group in self.tested
+        ]
+
+    def join_graphs(self, parts: list[tuple[np.ndarray, sparse.csr_array]]) -> sparse.csr_array:
+        """The union of graphs on subsets of these cells. A shared edge keeps its largest weight."""
+        spread = (_spread(graph, subset, len(self.rows)) for subset, graph in parts)
+        return reduce(sparse.csr_array.maximum, spread)
+
+    def to_obs(self, values: Any) -> Any:
+        """Spread floats or a Categorical over all cells, missing where they were not fitted."""
+        source = np.full(len(self.obs_names), -1)
+        source[self.rows] = np.arange(len(self.rows))
+        return pd.api.extensions.take(values, source, allow_fill=True)
+
+    def to_obsp(self, graph: sparse.csr_array) -> sparse.csr_matrix:
+        """Spread a graph over all cells, as the matrix type that scanpy and squidpy store."""
+        return sparse.csr_matrix(_spread(graph, self.rows, len(self.obs_names)))
+
+
+def _spread(graph: sparse.csr_array, rows: np.ndarray, n: int) -> sparse.csr_array:
+    if len(rows) == n:
+        return graph
+    indptr = np.zeros(n + 1, dtype=graph.indptr.dtype)
+    indptr[rows + 1] = np.diff(graph.indptr)
+    indices = rows.astype(graph.indices.dtype)[graph.indices]
+    return sparse.csr_array((graph.data, indices, indptr.cumsum(dtype=indptr.dtype)), shape=(n, n))
+
+
+@dataclass(frozen=True)
+class _Names:
+    """The names of some rows, fetched only for the few cells that share a position."""
+
+    index: pd.Index
+    rows: np.ndarray
+
+    def take(self, indices: np.ndarray) -> pd.Index:
+        return self.index.take(self.rows[indices])
+
+
+def read_cells(
+    target: Target,
+    labels_key: str,
+    *,
+    groups: Any = "all",
+    reference: Any = "rest",
+    mask_obs: Any = None,
+    library_key: str | bool | None = None,
+    spatial_key: str = "spatial",
+    connectivity_key: str | None = None,
+) -> Cells:
+    """Read and check the labels, the slides, and the positions or graph of the cells to fit."""
+    target.check_writable()
+    adata = target.adata
+    labels = read_labels(adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs)
+    rows, positions, connectivities = labels.rows, None, None
+    library_key = bool(library_key) if isinstance(library_key, np.bool_) else library_key
+    if library_key is True:
+        raise TypeError("library_key must name the obs column of slides, or be False for just one.")
+    if connectivity_key is None:
+        positions = read_positions(target, rows, spatial_key)
+        if library_key is None:
+            library_key = find_library_key(adata, rows, positions)
+    elif library_key is None:
+        library_key = declared_library_key(adata, rows)
+    slides, slide_names = np.zeros(len(rows), dtype=np.int32), [""]
+    if library_key is not None and library_key is not False:
+        slides, slide_names = read_slides(adata, rows, library_key)
+    if connectivity_key is not None:
+        connectivity_key = find_connectivity_key(adata, connectivity_key)
+        split = slides if len(slide_names) > 1 else None
+        connectivities = read_connectivities(adata, connectivity_key, rows, split)
+    return Cells(
+        **vars(labels),
+        obs_names=axis_names(adata.obs),
+        positions=positions,
+        connectivities=connectivities,
+        slides=slides,
+        slide_names=slide_names,
+        settings={
+            "labels_key": labels_key,
+            "groups": "all" if is_default(groups, "all") else list(labels.sizes),
+            "reference": "rest" if labels.reference is None else labels.reference,
+            "mask_obs": mask_obs if isinstance(mask_obs, str | None) else "<array>",
+            "library_key": library_key,
+            "spatial_key": spatial_key,
+            "connectivity_key": connectivity_key,
+            "table_key": target.table_key,
+        },
+    )

@@ -1,0 +1,143 @@
+"""The expression of the fitted cells, as a view that never copies X."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from spatialising._adata.frames import axis_names, check_name, listing, not_found, read_mask
+from spatialising._matrix import Matrix
+from spatialising._runtime.scanpy_settings import log
+
+
+@dataclass(frozen=True)
+class Expression:
+    """The fitted cells by the candidate genes, in the order of `var` (or of `raw.var`)."""
+
+    matrix: Matrix
+    names: pd.Index  # one for each column of `matrix`
+    var_names: pd.Index  # of adata itself, which may lack some genes of .raw
+    settings: dict[str, Any]  # how it was read, for `params`
+
+    def find(self, genes: Any) -> np.ndarray:
+        """The columns of these genes, in the order given."""
+        genes = [genes] if isinstance(genes, str) else list(genes)
+        columns = self.names.get_indexer(genes)
+        if (columns < 0).any():
+            raise not_found(genes[columns.argmin()], "the candidate genes", self.names)
+        return columns
+
+    def to_var(self, values: Any, fill: Any = None) -> Any:
+        """Spread one value a candidate over `adata.var`, with `fill` (or missing) elsewhere."""
+        source = self.names.get_indexer(self.var_names)
+        return pd.api.extensions.take(values, source, allow_fill=True, fill_value=fill)
+
+
+def read_expression(
+    adata: AnnData,
+    rows: np.ndarray,
+    *,
+    layer: str | None = None,
+    use_raw: bool | None = False,
+    mask_var: Any = None,
+    check_values: bool = True,
+    hint_at_counts: bool = True,
+) -> Expression:
+    """Read and check the expression. Call it inside the thread pool: it makes the first pass."""
+    values, var, where = expression_source(adata, layer, use_raw)
+    names = axis_names(var)
+    for index in (names, axis_names(adata.var)):
+        if index.hasnans:
+            raise ValueError("Some genes have no name (NaN). Name them, or drop them.")
+        if index.dtype.kind in "iuf":
+            raise TypeError("Gene names must be text, not numbers. Convert them with .astype(str).")
+        if not index.is_unique:
+            raise ValueError(
+                f"Gene names are not unique ({listing(index[index.duplicated()].unique())}). "
+                "Call adata.var_names_make_unique() first"
+                + (", before setting adata.raw." if use_raw else ".")
+            )
+    if len(names) == 0:
+        raise ValueError(f"{where} has no genes.")
+    if np.ma.is_masked(values):
+        raise ValueError(f"{where} has masked values. Fill them in with numpy.ma.filled.")
+    keep = _raw_mask(adata, mask_var) if use_raw else read_mask(var, mask_var, "var")
+    matrix = Matrix(
+        values.to_numpy() if isinstance(values, pd.DataFrame) else values,
+        rows=None if len(rows) == adata.n_obs else rows,
+        columns=None if keep.all() else np.flatnonzero(keep),
+    )
+    names = names[keep]
+    if check_values and not matrix.moments.finite.all():
+        bad = names[~matrix.moments.finite]
+        raise ValueError(
+            f"{where} has NaN or infinite values in {len(bad)} of its genes: {listing(bad)}. "
+            "Fill them in, or leave those genes out with mask_var."
+        )
+    if hint_at_counts and matrix.moments.is_counts:
+        log(
+            "warning",
+            f"{where} seems to hold raw counts. Normalise and logarithmise it first, with "
+            "sc.pp.normalize_total and sc.pp.log1p, or genes may be selected for depth alone.",
+        )
+    settings = {
+        "layer": layer,
+        "use_raw": bool(use_raw),
+        "mask_var": mask_var if isinstance(mask_var, str | None) else "<array>",
+    }
+    return Expression(matrix, names, axis_names(adata.var), settings)
+
+
+def expression_source(
+    adata: AnnData, layer: str | None, use_raw: bool | None
+) -> tuple[Any, Any, str]:
+    """The matrix to read, the table of its genes, and its name for messages."""
+    if use_raw and layer is not None:
+        raise ValueError("Pass either layer or use_raw=True, not both: .raw has no layers.")
+    if use_raw:
+        if adata.raw is None:
+            raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out.")
+        return adata.raw.X, adata.raw.var, "adata.raw.X"
+    if layer is not None:
+        check_name(layer, "layer", "a matrix in adata.layers")
+        if layer not in adata.layers:
+            raise not_found(layer, "adata.layers", adata.layers)
+        return adata.layers[layer], adata.var, f"adata.layers[{layer!r}]"
+    values = _x_or_none(adata)
+    if values is None:
+        layers = listing(filter(None, adata.layers.keys()))
+        raise ValueError(f"adata.X is empty. Pass layer; adata.layers holds {layers}.")
+    return values, adata.var, "adata.X"
+
+
+def has_x(adata: AnnData) -> bool:
+    return _x_or_none(adata) is not None
+
+
+def _x_or_none(adata: AnnData) -> Any:
+    """Ask once: a view subsets its parent's X at every access."""
+    try:
+        return adata.X
+    except KeyError:
+        if "X" in adata.file:  # rather than a backed file that was saved without it
+            raise
+        return None
+
+
+def _raw_mask(adata: AnnData, mask: Any) -> np.ndarray:
+    """A mask over the genes of .raw, from one that describes either those or adata's own."""
+    raw_var = adata.raw.var
+    if isinstance(mask, str):
+        on_raw, on_var = mask in raw_var.columns, mask in adata.var.columns
+    else:
+        on_raw = mask is None or np.shape(mask) == (raw_var.shape[0],)
+        on_var = not on_raw
+    keep = read_mask(raw_var, mask, "var") if on_raw else np.zeros(raw_var.shape[0], dtype=bool)
+    if on_var or not on_raw:  # where both have the column, var's is the newer
+        place = axis_names(raw_var).get_indexer(axis_names(adata.var))
+        keep[place[place >= 0]] = read_mask(adata.var, mask, "var")[place >= 0]
+    if not keep.any():
+        raise ValueError("mask_var leaves none of the genes of adata.raw.")
+    return keep

@@ -1,0 +1,74 @@
+"""The coordinates of cells."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spatialising._adata.elements import annotation, element_centroids
+from spatialising._adata.frames import check_name, in_memory, not_found
+from spatialising._adata.target import Target
+
+_IDENTIFIER = re.compile(r"(^|[\W_])(id|index|barcode|unnamed|in_tissue)($|[\W_])", re.IGNORECASE)
+
+
+def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
+    """Finite coordinates of these rows, from `obsm` or else from a SpatialData's elements."""
+    adata = target.adata
+    check_name(spatial_key, "spatial_key", "an array in adata.obsm")
+    if spatial_key in adata.obsm:
+        where = f"adata.obsm[{spatial_key!r}]"
+        positions = _as_numbers(in_memory(adata.obsm[spatial_key]), rows, where)
+    elif spatial_key == "spatial" and target.sdata is not None and annotation(adata):
+        where = "the elements that the table annotates"
+        positions = element_centroids(target.sdata, adata, rows)
+    else:
+        remedy = (
+            "Name the coordinates with spatial_key or a graph with connectivity_key. If they are "
+            "columns of obs, set adata.obsm['spatial'] = adata.obs[['x', 'y']].to_numpy()."
+        )
+        if target.sdata is None and annotation(adata):
+            remedy += " For the positions of the table's elements, pass the whole SpatialData."
+        raise not_found(spatial_key, "adata.obsm", adata.obsm, remedy)
+    if not np.isfinite(positions).all():
+        count = np.count_nonzero(~np.isfinite(positions).all(axis=1))
+        raise ValueError(
+            f"{count} of the cells to fit have missing (NaN) or infinite coordinates in {where}. "
+            "Leave them out with mask_obs."
+        )
+    if positions.shape[1] == 3:  # a flat section is often saved with a constant z
+        varies = [np.ptp(axis) > 0 for axis in positions.T]
+        if not all(varies):
+            return np.delete(positions, np.flatnonzero(np.logical_not(varies))[-1], axis=1)
+    return positions
+
+
+def _as_numbers(stored: Any, rows: np.ndarray, where: str) -> np.ndarray:
+    if len(stored.shape) > 2 or (len(stored.shape) == 2 and not 1 <= stored.shape[1] <= 3):
+        raise ValueError(
+            f"{where} has shape {stored.shape}, but coordinates take one to three columns. "
+            "Keep only those, or name them with spatial_key."
+        )
+    for name in getattr(stored, "columns", ()):
+        if _IDENTIFIER.search(str(name)):
+            raise ValueError(f"{where} has a column {name!r}, which is no coordinate. Drop it.")
+    values = stored.toarray() if sparse.issparse(stored) else stored
+    values = (
+        np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)
+    )
+    values = values.reshape(len(values), -1).take(rows, axis=0)
+    if values.dtype.kind not in "iuf":
+        values = _blank_to_nan(values)
+    try:
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{where} must hold only numbers ({error}).") from None
+
+
+def _blank_to_nan(values: np.ndarray) -> np.ndarray:
+    values = values.astype(object)
+    values[pd.isna(values)] = np.nan
+    values[values == ""] = np.nan
+    return values

@@ -1,0 +1,1 @@
+"""What each tool stores, and reading it back."""

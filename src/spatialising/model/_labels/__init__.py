@@ -1,0 +1,1 @@
+"""Labels as unknowns: their noise, their repair and their prediction."""

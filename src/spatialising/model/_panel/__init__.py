@@ -1,0 +1,1 @@
+"""Choosing and scoring gene panels."""

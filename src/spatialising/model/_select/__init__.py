@@ -1,0 +1,1 @@
+"""Selection: the penalised path, its criterion, the refit and its stability."""

@@ -1,0 +1,91 @@
+"""From the arguments of `fit` and `fit_path` to a problem for the solver."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from spatialising._matrix import ColumnStore, Matrix
+from spatialising._solver.objective import Problem
+from spatialising.model._checks import as_graph, as_labels, as_number, as_robustness
+
+from .problems import beta_bounds, gene_weights, ising_problems
+
+
+def pose(
+    X: Any,
+    y: ArrayLike,
+    graph: Any,
+    penalty_weights: ArrayLike | None,
+    robustness: float,
+    beta: float | None,
+    max_beta: float | None,
+    fit_intercept: bool,
+    covariates: Any,
+    tol: float,
+) -> tuple[Problem, np.ndarray, sparse.csr_array]:
+    """Check the arguments, and return the problem, its penalty weights and its graph."""
+    labels = as_labels(y)
+    if fit_intercept and abs(labels.sum()) == len(labels):
+        raise ValueError("y holds only one label, so there is nothing to explain.")
+    graph, robustness = as_graph(graph, len(labels)), as_robustness(robustness)
+    bounds = beta_bounds(None if max_beta is None else as_number(max_beta, "max_beta", 0))
+    if beta is not None:
+        bounds = (as_number(beta, "beta", *bounds),) * 2
+    covariates = _as_covariates(covariates, len(labels))
+    matrix = _as_matrix(X, len(labels))
+    weights = gene_weights(matrix, _as_weights(penalty_weights, matrix))
+    # Rounding the neighbour sums and covariates to single precision would show at a tight `tol`.
+    size = 1 if covariates is None else max(abs(covariates).max(), 1)
+    store = ColumnStore(matrix, np.float32 if tol / size > 5e-5 else np.float64)
+    problems = ising_problems(store, [labels], graph, robustness, bounds, covariates, fit_intercept)
+    return problems[0], weights, graph
+
+
+def as_lambdas(lambdas: ArrayLike | None) -> np.ndarray | None:
+    """Penalties in falling order."""
+    if lambdas is None:
+        return None
+    grid = np.atleast_1d(lambdas)
+    is_numeric = grid.ndim == 1 and grid.size > 0 and grid.dtype.kind in "iuf"
+    if not (is_numeric and np.isfinite(grid).all() and grid.min() > 0):
+        raise ValueError(f"lambdas must be one or more positive numbers, not {lambdas!r}.")
+    return np.sort(grid.astype(np.float64))[::-1]
+
+
+def _as_matrix(X: Any, n: int) -> Matrix:
+    if sparse.issparse(X) and X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    matrix = Matrix(X if hasattr(X, "dtype") else np.asarray(X))
+    if matrix.shape[0] != n or matrix.shape[1] == 0:
+        raise ValueError(f"X must have a row for each of {n} labels, not shape {matrix.shape}.")
+    if not matrix.moments.finite.all():
+        columns = np.flatnonzero(~matrix.moments.finite)[:5].tolist()
+        raise ValueError(f"X has NaN or infinite values, for example in columns {columns}.")
+    return matrix
+
+
+def _as_weights(weights: ArrayLike | None, matrix: Matrix) -> np.ndarray | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, np.float64)
+    if weights.shape != matrix.shape[1:]:
+        raise ValueError(
+            f"penalty_weights must have shape {matrix.shape[1:]}, not {weights.shape}."
+        )
+    if not (weights[matrix.moments.weight > 0] > 0).all():
+        raise ValueError("penalty_weights must be positive. Pass unpenalised genes as covariates.")
+    return weights
+
+
+def _as_covariates(covariates: Any, n: int) -> np.ndarray | None:
+    if covariates is None:
+        return None
+    table = np.asarray(covariates.toarray() if sparse.issparse(covariates) else covariates, float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or len(table) != n:
+        raise ValueError(f"covariates must have a row for each of {n} labels, not {table.shape}.")
+    if not np.isfinite(table).all():
+        raise ValueError("covariates has NaN or infinite values.")
+    return table if table.size else None

@@ -1,0 +1,134 @@
+"""From a finished path to its result: sift the best step's genes, refit them, and give errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from spatialising._solver import path as solver
+from spatialising._solver.objective import Objective
+
+from .errors import standard_errors
+from .path import Path, tabulate
+from .refit import refit_bounded_and_free
+from .smoothness import Sieve
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The genes selected for one group, and their estimates."""
+
+    selected: np.ndarray
+    """The columns of X that were selected, in rising order."""
+    coef: np.ndarray
+    """One for each column of X, from the refit; 0 if not selected."""
+    se: np.ndarray
+    """Standard errors of `coef`, which ignore the selection; NaN if not selected."""
+    coef_penalized: np.ndarray
+    """The penalised estimates at the chosen λ, which include those of `merely_smooth`."""
+    intercept: float
+    """The refit's intercept."""
+    covariate_coef: np.ndarray
+    """The refit's coefficients for the covariates."""
+    beta: float
+    """The coupling, refitted without `max_beta`."""
+    beta_se: float
+    """Its standard error; NaN if it was not estimated."""
+    beta_penalized: float
+    """The coupling at the chosen λ."""
+    lambda_: float
+    """The chosen λ."""
+    at_bound: bool
+    """Whether the coupling reached `max_beta`."""
+    converged: bool
+    """Whether every fit behind this result met its tolerance."""
+    note: str
+    """What else a reader should know, or nothing."""
+    penalty_weights: np.ndarray
+    """What multiplied λ for each gene."""
+    scores: np.ndarray
+    """Each gene's signed pull at the chosen λ, as a share of what it takes to be selected."""
+    log_odds: np.ndarray
+    """The refitted log odds of the group, for each node."""
+    criterion: np.ndarray
+    """The criterion at each λ of `path`."""
+    path: Path
+    """The penalised path."""
+    merely_smooth: np.ndarray
+    """The columns that `path` holds at the chosen λ, but that could match the labels by chance."""
+
+
+def finish(
+    graph: sparse.csr_array, weights: np.ndarray, sieve: Sieve | None, path: solver.Path
+) -> list[Fit]:
+    """One `Fit` for each output of the path's problem."""
+    problem, scores = path.problem, path.judge.scores(path.steps)
+    if np.isinf(scores).all():
+        raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
+    best, smooth = (path.best, np.empty(0, np.intp)) if sieve is None else sieve.sift(path.best)
+    objective = Objective(problem, best.features)
+    index, (low, high) = objective.shared_index, problem.shared_bounds
+    penalized = best.point_for(objective)
+    solution = refit_bounded_and_free(objective, penalized, lift=low < high)
+    bounded, free = solution.points.T[:2]
+
+    lower, upper = (bound[:, 0] for bound in objective.bounds())
+    inside = (lower < bounded) & (bounded < upper)
+    errors = beta_errors = standard_errors(objective, bounded, graph, inside)
+    if low < high and not inside[index]:
+        beta_errors = standard_errors(objective, free, graph, lower < upper)
+    at_bound = low < high and not (inside[index] and lower[index] < penalized[index] < upper[index])
+    converged = all(step.converged for step in path.steps) and solution.converged[:2].all()
+    notes = {
+        "The fit did not converge, so treat its genes and estimates with care.": not converged,
+        "The labels are all but perfectly separated, so only a weak ridge keeps the estimates "
+        "finite.": errors.separated or beta_errors.separated,
+        "The standard errors ignore the correlation between neighbours, which could not be "
+        "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
+    }
+
+    n_outputs = problem.response.n_outputs
+
+    def by_gene(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        table = np.full(n_outputs * len(weights), fill)
+        table[objective.features] = values[problem.n_free :]
+        return table.reshape(n_outputs, -1)
+
+    estimates = objective.coefficients(bounded)
+    coef, se = by_gene(estimates), by_gene(errors.se, np.nan)
+    selected = by_gene(penalized) != 0
+    covariate_coef = estimates[index + 1 : problem.n_free].reshape(n_outputs, -1)
+    step = path.steps.index(path.best)
+    log_odds = _log_odds(objective.predictors(bounded))
+    return [
+        Fit(
+            selected=np.flatnonzero(selected[c]),
+            coef=coef[c],
+            se=se[c],
+            coef_penalized=table.coef[[step]].toarray()[0],
+            intercept=float(estimates[c]),
+            covariate_coef=covariate_coef[c],
+            beta=float(free[index] / objective.scale[index] if low < high else high),
+            beta_se=float(beta_errors.se[index]),
+            beta_penalized=float(table.beta[step]),
+            lambda_=best.lambda_,
+            at_bound=bool(at_bound),
+            converged=bool(converged),
+            note=" ".join(note for note, applies in notes.items() if applies),
+            penalty_weights=weights,
+            scores=path.pull.reshape(n_outputs, -1)[c],
+            log_odds=log_odds[c],
+            criterion=scores,
+            path=table,
+            merely_smooth=smooth[smooth // len(weights) == c] % len(weights),
+        )
+        for c, table in enumerate(tabulate(path))
+    ]
+
+
+def _log_odds(predictors: np.ndarray) -> np.ndarray:
+    if len(predictors) == 1:
+        return 2 * predictors
+    log_p = 2 * predictors.astype(np.float64) - logsumexp(2.0 * predictors, axis=0)
+    return log_p - np.log(-np.expm1(np.minimum(log_p, -1e-15)))
