@@ -3,7 +3,7 @@ from anndata import ImplicitModificationWarning
 from tools import snapshot
 
 import spatialising as sp
-from spatialising._adata import Target
+from spatialising._adata import Target, params
 from spatialising._adata import target as _target
 
 
@@ -51,10 +51,13 @@ def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(refuses, adata):
         refuses(adata, "could not be saved", key_added=key)
 
 
-def test_only_a_selection_replaces_a_selection(selected):
-    with pytest.raises(ValueError, match="already names a selection"):
-        sp.tl.ising_beta(selected, "domain", key_added="ising")
-    assert sp.get.markers(selected)
+def test_a_function_replaces_only_its_own_result(fitter, refuses, adata):
+    for other in {"ising_select", "ising_beta", "ising_panel", "recluster"} - {fitter.name}:
+        adata.uns["taken"] = {"params": params(other)}
+        refuses(adata, f"result of sp.tl.{other}", key_added="taken")
+    del adata.uns["taken"]
+    first = fitter(adata)
+    fitter.assert_same(fitter(adata), first)
 
 
 def test_a_selection_does_not_overwrite_what_it_reads(selected):

@@ -111,7 +111,7 @@ def test_new_clusters_drop_the_old_ones_colours(adata):
         ({"resolution": -1}, "resolution"),
         ({"key_added": "domain"}, "own labels"),
         ({"key_added": "true_domain"}, "already names"),
-        ({"key_added": "ising"}, "already names"),
+        ({"key_added": "ising"}, "result of sp.tl.ising_select"),
         ({"key_added": "truth"}, "did not write"),
     ],
 )

@@ -3,7 +3,7 @@
 A function in `sp.tl` reads, calls the model and writes::
 
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added)
+    target.check_key(key_added, "ising_panel")
     with scanpy_threads(n_jobs):
         cells = read_cells(target, labels_key, library_key=library_key)  # .codes, .graph(k)
         genes = read_expression(target.adata, cells.rows, layer=layer)  # .matrix, .names
@@ -19,6 +19,7 @@ from spatialising._runtime.scanpy_settings import log, progress_bar, scanpy_thre
 
 from .frames import not_found, read_column, read_gene_symbols
 from .read.cells import Cells, read_cells
+from .read.controls import is_control
 from .read.covariates import covariate_keys, read_covariates
 from .read.expression import Expression, read_expression
 from .read.labels import Labels, group_name
@@ -50,6 +51,7 @@ __all__ = [
     "gene_names",
     "group_name",
     "group_note",
+    "is_control",
     "log",
     "log_selection",
     "not_found",

@@ -51,8 +51,8 @@ class Target:
                 "mask_obs or mask_var, or load the view with .to_memory()."
             )
 
-    def check_key(self, key: object, *, for_selection: bool = False) -> None:
-        """Refuse a `key_added` that could not be saved, or that holds somebody else's data."""
+    def check_key(self, key: object, function: str) -> None:
+        """Refuse a `key_added` that could not be saved, or that `function` did not write."""
         pattern = r"[^/\\]*[^/\\.][^/\\]*" if self.sdata is None else r"(?!__)\w[\w.-]*"
         if not isinstance(key, str) or not re.fullmatch(pattern, key):
             raise ValueError(
@@ -72,9 +72,11 @@ class Target:
                 f"adata.uns[{key!r}] holds something that spatialising did not write. "
                 "Choose another key_added, or delete it first."
             )
-        # Its columns would stay behind, and seem to belong to the new result.
-        if not for_selection and self.adata.uns[key]["params"].get("function") == "ising_select":
-            raise ValueError(f"{key!r} already names a selection. Choose another key_added.")
+        if (owner := self.adata.uns[key]["params"].get("function")) != function:
+            raise ValueError(
+                f"adata.uns[{key!r}] holds a result of sp.tl.{owner}, which sp.tl.{function} "
+                "would destroy. Choose another key_added, or delete it first."
+            )
 
     def write(self, *, drop: Iterable[tuple[str, str]] = (), **slots: Mapping[str, Any]) -> Any:
         """Write all of a result or none of it, and return what the public call returns.

@@ -59,7 +59,7 @@ def ising_beta(
     True
     """
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added)
+    target.check_key(key_added, "ising_beta")
     check_k(k)
     robustness = as_robustness(robustness)
     rows: dict[str, tuple] = {}

@@ -110,7 +110,7 @@ def ising_panel(
     ['marker_0', 'marker_1', 'marker_2']
     """
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added)
+    target.check_key(key_added, "ising_panel")
     check_k(k)
     n_genes = as_count(n_genes, "n_genes")
     keep = [] if keep_genes is None else gene_list(keep_genes, "keep_genes")

@@ -147,7 +147,7 @@ def ising_select(
     """
     start = time.perf_counter()
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added, for_selection=True)
+    target.check_key(key_added, "ising_select")
     check_k(k)
     options: dict[str, Any] = {
         "robustness": robustness,

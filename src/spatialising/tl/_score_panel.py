@@ -114,7 +114,7 @@ def score_panel(
     True
     """
     target = Target(adata, table_key=table_key, copy=copy)
-    target.check_key(key_added)
+    target.check_key(key_added, "score_panel")
     wanted_sizes, generator = _read_sizes(sizes), np.random.default_rng(rng)
     if split not in ("auto", "slides", "blocks"):
         raise ValueError(f"split must be 'auto', 'slides' or 'blocks', not {split!r}.")

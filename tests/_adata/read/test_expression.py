@@ -212,3 +212,12 @@ def test_reading_does_not_copy_x(storage):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < values.nbytes / 2
+
+
+def test_a_raw_without_the_names_of_var_is_refused_with_a_remedy_that_works(refuses, adata):
+    raw = adata.copy()
+    raw.var = pd.DataFrame({"_index": adata.var_names}, index=np.arange(adata.n_vars).astype(str))
+    adata.raw = raw
+    refuses(adata, r"shares no gene name.*list\(adata.raw.var\['_index'\]\)", use_raw=True)
+    adata.raw.var.index = list(adata.raw.var["_index"])
+    SELECT.assert_same(SELECT(adata, use_raw=True), SELECT(tissue()))

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from spatialising._adata.frames import axis_names, check_name, listing, not_found, read_mask
+from spatialising._adata.frames import (
+    axis_names,
+    check_name,
+    listing,
+    not_found,
+    read_column,
+    read_mask,
+)
 from spatialising._matrix import Matrix
 from spatialising._runtime.scanpy_settings import log
+
+from .controls import is_control
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,10 @@ def read_expression(
         raise ValueError(f"{where} has no genes.")
     if np.ma.is_masked(values):
         raise ValueError(f"{where} has masked values. Fill them in with numpy.ma.filled.")
-    keep = _raw_mask(adata, mask_var) if use_raw else read_mask(var, mask_var, "var")
+    if mask_var is None:
+        keep = _without_controls(var, where)
+    else:
+        keep = _raw_mask(adata, mask_var) if use_raw else read_mask(var, mask_var, "var")
     matrix = Matrix(
         values.to_numpy() if isinstance(values, pd.DataFrame) else values,
         rows=None if len(rows) == adata.n_obs else rows,
@@ -99,6 +111,7 @@ def expression_source(
     if use_raw:
         if adata.raw is None:
             raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out.")
+        _refuse_unrelated_raw(adata)
         return adata.raw.X, adata.raw.var, "adata.raw.X"
     if layer is not None:
         check_name(layer, "layer", "a matrix in adata.layers")
@@ -126,13 +139,39 @@ def _x_or_none(adata: AnnData) -> Any:
         return None
 
 
+def _without_controls(var: Any, where: str) -> np.ndarray:
+    controls = is_control(var)
+    if controls.all():
+        raise ValueError(f"{where} holds only control probes. Pass mask_var to use them.")
+    if controls.any():
+        names = listing(axis_names(var)[controls], 2)
+        log("info", f"    leaving out {controls.sum()} control probes ({names})")
+    return ~controls
+
+
+def _refuse_unrelated_raw(adata: AnnData) -> None:
+    """Markers would bear names that mean nothing in `var`, where they are written."""
+    raw_var, names = adata.raw.var, axis_names(adata.var)
+    if len(names) == 0 or names.isin(axis_names(raw_var)).any():
+        return
+    remedy = "give both the same kind of names"
+    for key in raw_var.columns:  # SeuratDisk leaves them in "_index"
+        if read_column(raw_var, key, "adata.raw.var").isin(names).any():
+            remedy = f"set adata.raw.var.index = list(adata.raw.var[{key!r}])"
+            break
+    raise ValueError(
+        f"adata.raw shares no gene name with adata.var: it has {listing(axis_names(raw_var), 2)}, "
+        f"and var has {listing(names, 2)}. Pass use_raw=False, or {remedy}."
+    )
+
+
 def _raw_mask(adata: AnnData, mask: Any) -> np.ndarray:
     """A mask over the genes of .raw, from one that describes either those or adata's own."""
     raw_var = adata.raw.var
     if isinstance(mask, str):
         on_raw, on_var = mask in raw_var.columns, mask in adata.var.columns
     else:
-        on_raw = mask is None or np.shape(mask) == (raw_var.shape[0],)
+        on_raw = np.shape(mask) == (raw_var.shape[0],)
         on_var = not on_raw
     keep = read_mask(raw_var, mask, "var") if on_raw else np.zeros(raw_var.shape[0], dtype=bool)
     if on_var or not on_raw:  # where both have the column, var's is the newer

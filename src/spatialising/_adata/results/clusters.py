@@ -18,19 +18,17 @@ def clusters_key(key: str, key_added: str | None) -> str:
 
 def check_clusters_key(selection: Selection, key_added: str) -> None:
     """Refuse a name under which the clusters would replace anything but earlier clusters."""
-    selection.target.check_key(key_added)
+    selection.target.check_key(key_added, "recluster")
     adata = selection.target.adata
     if key_added == selection.params["labels_key"]:
         raise ValueError(
             f"adata.obs[{key_added!r}] holds the selection's own labels. Choose another key_added."
         )
-    if key_added in adata.uns:
-        taken = adata.uns[key_added]["params"]["function"] != "recluster"
-    else:  # concatenation keeps an earlier column and drops its entry in uns
-        taken = key_added in adata.obs.columns and key_added != clusters_key(selection.key, None)
-    if taken:
+    # Concatenation keeps an earlier column and drops its entry in uns.
+    is_ours = key_added in adata.uns or key_added == clusters_key(selection.key, None)
+    if key_added in adata.obs.columns and not is_ours:
         raise ValueError(
-            f"{key_added!r} already names something else in adata.obs or adata.uns. "
+            f"{key_added!r} already names something else in adata.obs. "
             "Choose another key_added, or delete it first."
         )
 
