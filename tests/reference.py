@@ -49,9 +49,13 @@ def against_zero(eta):
     return np.column_stack([0 * eta, eta])
 
 
-def gene_violation(gradient, coef, lambda_, weights):
-    pull = gradient / weights
-    return np.where(coef == 0, abs(pull) - lambda_, abs(pull + lambda_ * np.sign(coef))).max()
+def gene_violation(gradient, coef, lambda_, weights, sides=None):
+    """With `sides`, a coefficient may only have that sign, and where that is 0 none."""
+    scaled = gradient / weights
+    if sides is not None and (np.sign(coef) != sides)[coef != 0].any():
+        return np.inf
+    at_zero = abs(scaled) if sides is None else -sides * scaled
+    return np.where(coef == 0, at_zero - lambda_, abs(scaled + lambda_ * np.sign(coef))).max()
 
 
 def beta_violation(gradient, beta, low, high):
@@ -71,7 +75,7 @@ def path_violations(path, X, y, graph, **options):
         eta += covariates @ path.covariate_coef[step]
         r = slopes(against_zero(eta), (y > 0) * 1, options.get("robustness", 0))[:, 1] / len(y)
         violations = [
-            gene_violation(r @ X, coef, lambda_, weights),
+            gene_violation(r @ X, coef, lambda_, weights, options.get("sides")),
             beta_violation(r @ votes, path.beta[step], *bounds),
             abs(r.sum()) * options.get("fit_intercept", True),
             *abs(r @ covariates),

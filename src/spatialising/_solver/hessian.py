@@ -59,12 +59,12 @@ def _gram(design: Design, curvature: Curvature, weights: np.ndarray, size: int) 
     """Σ weight · (design)ᵀ curvature (design) over the rows."""
     roots = np.sqrt(curvature.diagonal * weights).astype(np.float32)
     scaled = (columns * root for (_, columns), root in zip(design, roots, strict=True))
-    blocks = [columns @ columns.T for columns in scaled]
+    grams = [columns @ columns.T for columns in scaled]
     if len(design) == 1:
-        return blocks[0]
+        return grams[0]
     result = np.zeros((size, size), np.float32)
-    for (parameters, _), block in zip(design, blocks, strict=True):
-        result[np.ix_(parameters, parameters)] += block
+    for (parameters, _), gram in zip(design, grams, strict=True):
+        result[np.ix_(parameters, parameters)] += gram
     for sign, vector in curvature.outer:
         columns, factors = np.zeros((size, len(weights)), np.float32), vector * np.sqrt(weights)
         for (parameters, own), factor in zip(design, factors.astype(np.float32), strict=True):

@@ -20,8 +20,8 @@ _SAMPLES_A_PARAMETER = 3, 30
 _FLOPS_AN_ENTRY = 250
 _TALL, _STRONGEST = 10, 192
 _CAUTION = 2.0  # too much curvature only shortens a step, but too little wastes it
-_NEAR = 0.85  # of the pull that lets a feature in
-_MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is judged as if centred there
+_NEAR = 0.85  # of the gradient that lets a feature in
+_MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is treated as if centred there
 
 
 class Solution(NamedTuple):
@@ -135,13 +135,13 @@ def _model(
     # More rows save sweeps, but each costs the square of the size.
     affordable = _FLOPS_AN_ENTRY * objective.n_entries / part.size**3
     n_samples = effort * max(np.clip(affordable, *_SAMPLES_A_PARAMETER) * part.size, 1000)
-    block = hessian(part, objective.predictors(now.points[:, lane]), n_samples)
-    diagonal = _CAUTION * block.diagonal()[objective.intercept_of] * objective.variance
+    matrix = hessian(part, objective.predictors(now.points[:, lane]), n_samples)
+    diagonal = _CAUTION * matrix.diagonal()[objective.intercept_of] * objective.variance
     ridge = np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
-    block.flat[:: part.size + 1] += ridge[coupled] + 1e-12
+    matrix.flat[:: part.size + 1] += ridge[coupled] + 1e-12
     # Curvature fades as the fit improves, roughly in step with the loss.
     factor = np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10)
-    return QuadraticModel(block, coupled, diagonal + ridge, factor)
+    return QuadraticModel(matrix, coupled, diagonal + ridge, factor)
 
 
 def _coupled(

@@ -25,7 +25,8 @@ class Problem:
 
     Each output has an intercept and a coefficient for each of `covariates`. Output c also has the
     column ``shared[c]``, and all of those take one coefficient. A *feature* is column j of X in
-    output c, numbered ``c * d + j``.
+    output c, numbered ``c * d + j``. `sides` has an entry for each: +1 or −1 keeps its coefficient
+    to that side of 0, and 0 leaves it out. Without `sides` all features are free.
     """
 
     store: ColumnStore
@@ -34,10 +35,17 @@ class Problem:
     shared_bounds: tuple[float, float] = (-np.inf, np.inf)
     covariates: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
     fit_intercept: bool = True
+    sides: np.ndarray | None = None
 
     @property
     def n_free(self) -> int:
         return self.response.n_outputs * (1 + len(self.covariates)) + 1
+
+    def steepness(self, gradient: np.ndarray, features: Any = slice(None)) -> np.ndarray:
+        """How fast the loss falls as each of `features` leaves 0 for a side that it may take."""
+        if self.sides is None:
+            return abs(gradient)
+        return np.maximum(-self.sides[features] * gradient, 0)
 
 
 class Objective:
@@ -85,6 +93,12 @@ class Objective:
         bounds[:, index] = np.array(self.problem.shared_bounds)[:, None] * self.scale[index]
         if not self.problem.fit_intercept:
             bounds[:, :index] = 0
+        if self.problem.sides is not None:
+            sides, (lower, upper) = (
+                self.problem.sides[self.features],
+                bounds[:, self.problem.n_free :],
+            )
+            lower[sides >= 0], upper[sides <= 0] = 0, 0
         return bounds[0], bounds[1]
 
     def coefficients(self, point: np.ndarray) -> np.ndarray:
@@ -146,7 +160,7 @@ class Objective:
 
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
         """The precision that gets the gradient right to `accuracy`, relative to the loss."""
-        # Centring cancels digits: in each column held, and less harmfully in the check of the rest.
+        # Centring cancels digits: in each column used, and less harmfully in the check of the rest.
         offset = max(abs(self.offset).max(), self.problem.store.matrix.moments.largest_offset / 30)
         noise = 4e-7 + 2e-5 / self.problem.store.n_rows**0.5  # the latter averages out over rows
         is_enough = offset < 30 and accuracy > noise * max(1, offset / 8)

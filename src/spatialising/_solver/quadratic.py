@@ -30,15 +30,15 @@ class Penalty:
 class QuadraticModel:
     """Lane l's Hessian is ``factor[l]`` times a shared one, plus BFGS corrections from its steps.
 
-    The shared one is `block` among the parameters that are `coupled`, and `diagonal` elsewhere.
+    The shared one is `matrix` among the parameters that are `coupled`, and `diagonal` elsewhere.
     """
 
     def __init__(
-        self, block: np.ndarray, coupled: np.ndarray, diagonal: np.ndarray, factor: np.ndarray
+        self, matrix: np.ndarray, coupled: np.ndarray, diagonal: np.ndarray, factor: np.ndarray
     ) -> None:
         # Single precision and collinear columns can leave the matrix a hair short of definite.
-        diagonal[coupled] = block.flat[:: len(block) + 1] = block.diagonal() * (1 + 1e-5)
-        self._block, self._coupled, self._factor = block, coupled, factor
+        diagonal[coupled] = matrix.flat[:: len(matrix) + 1] = matrix.diagonal() * (1 + 1e-5)
+        self._matrix, self._coupled, self._factor = matrix, coupled, factor
         self._own, self._place = diagonal + 1e-12, (coupled.cumsum() - 1).astype(np.uint32)
         # Corrections come in pairs u, v, and add u uᵀ − v vᵀ.
         self._corrections = aligned_zeros((len(diagonal), 2 * MAX_UPDATES, LANES), np.float64)
@@ -59,7 +59,7 @@ class QuadraticModel:
         target, coupled = points.copy(), np.flatnonzero(live & self._coupled)
         order = np.append(coupled, np.flatnonzero(live & ~self._coupled))
         _descend(
-            self._block,
+            self._matrix,
             self._place[coupled],
             self._own,
             self._factor,
@@ -84,7 +84,7 @@ class QuadraticModel:
         used = 2 * self.n_updates
         past = self._corrections[:, :used]
         expected = self._own[:, None] * step
-        expected[self._coupled] = self._block @ step[self._coupled].astype(np.float32)
+        expected[self._coupled] = self._matrix @ step[self._coupled].astype(np.float32)
         expected *= self._factor
         along = np.einsum("pml,pl->ml", past, step) * self._signs[:used]
         expected += np.einsum("pml,ml->pl", past, along)
@@ -92,9 +92,9 @@ class QuadraticModel:
         moved = modelled > 1e-30
         modelled = np.where(moved, modelled, 1)
         # Powell's damping keeps the model convex where the robust loss is not.
-        trust = 0.8 * modelled / np.maximum(modelled - seen, 0.8 * modelled)
-        change = trust * change + (1 - trust) * expected
-        u = change * (moved / np.sqrt(trust * seen + (1 - trust) * modelled + ~moved))
+        theta = 0.8 * modelled / np.maximum(modelled - seen, 0.8 * modelled)
+        change = theta * change + (1 - theta) * expected
+        u = change * (moved / np.sqrt(theta * seen + (1 - theta) * modelled + ~moved))
         v = expected * (moved / np.sqrt(modelled))
         self._corrections[:, used], self._corrections[:, used + 1] = u, v
         self._diagonal = np.maximum(self._diagonal + u * u - v * v, 1e-3 * self._diagonal)
@@ -103,7 +103,7 @@ class QuadraticModel:
 
 @kernel
 def _descend(
-    block: np.ndarray,
+    matrix: np.ndarray,
     places: np.ndarray,
     own: np.ndarray,
     factor: np.ndarray,
@@ -123,7 +123,7 @@ def _descend(
 ) -> None:
     """Coordinate descent in all lanes. `step` and `along` track target − points for the model.
 
-    The first of `live` have these `places` in `block`; the rest have only their `own` curvature.
+    The first of `live` have these `places` in `matrix`; the rest have only their `own` curvature.
     """
     n, room = len(places), corrections.shape[1]
     for _ in range(_MAX_CYCLES):
@@ -134,12 +134,12 @@ def _descend(
             if i < n:
                 row = places[i]
                 for k in range(0, n - 3, 4):
-                    a = a + block[row, places[np.uint64(k)]] * load(step, k, LANES)
-                    b = b + block[row, places[np.uint64(k + 1)]] * load(step, k + 1, LANES)
-                    c = c + block[row, places[np.uint64(k + 2)]] * load(step, k + 2, LANES)
-                    d = d + block[row, places[np.uint64(k + 3)]] * load(step, k + 3, LANES)
+                    a = a + matrix[row, places[np.uint64(k)]] * load(step, k, LANES)
+                    b = b + matrix[row, places[np.uint64(k + 1)]] * load(step, k + 1, LANES)
+                    c = c + matrix[row, places[np.uint64(k + 2)]] * load(step, k + 2, LANES)
+                    d = d + matrix[row, places[np.uint64(k + 3)]] * load(step, k + 3, LANES)
                 for k in range(n - n % 4, n):
-                    a = a + block[row, places[k]] * load(step, k, LANES)
+                    a = a + matrix[row, places[k]] * load(step, k, LANES)
             else:
                 a = own[j] * load(step, i, LANES)
             slope = load(gradient, j, LANES) + load(factor, 0, LANES) * ((a + b) + (c + d))

@@ -4,10 +4,12 @@ from collections import deque
 
 import numpy as np
 
-from spatialising._matrix import ColumnStore, Moments
+from spatialising._matrix import ColumnStore
 
-_LIKELY = 0.78  # of the pull that lets a feature in
-_ROOM_TO_REFUTE = 64
+from .objective import Problem
+
+_LIKELY = 0.78  # of the gradient that lets a feature in
+_ROOM_FOR_VIOLATORS = 64
 _SMALL_SHARE = 1 / 4  # of X's entries
 _FEW_ENTRIES, _FEW_A_ROW = 2**20, 72  # the latter are about what a fit holds for each row anyway
 
@@ -15,18 +17,18 @@ _FEW_ENTRIES, _FEW_A_ROW = 2**20, 72  # the latter are about what a fit holds fo
 class Screen:
     """Forecasts from the gradients, per unit of penalty weight, of the latest checked steps."""
 
-    def __init__(self, moments: Moments) -> None:
-        self._moments = moments
+    def __init__(self, problem: Problem) -> None:
+        self._moments, self._steepness = problem.store.matrix.moments, problem.steepness
         self._seen: deque[tuple[float, np.ndarray]] = deque(maxlen=5)
 
     def observe(self, lambda_: float, gradient: np.ndarray) -> None:
         self._seen.append((lambda_, gradient))
 
-    def refuting(self, excess: np.ndarray, working: np.ndarray) -> np.ndarray:
-        """The features outside `working` that pull too hard at the latest step: the worst ones."""
+    def violators(self, excess: np.ndarray, working: np.ndarray) -> np.ndarray:
+        """The features outside `working` that violate optimality at the latest step: the worst."""
         excess[working] = 0
         found = np.flatnonzero(excess > 0)
-        return self._best(found, excess, working, _ROOM_TO_REFUTE + len(working))
+        return self._best(found, excess, working, _ROOM_FOR_VIOLATORS + len(working))
 
     def likely(self, lambdas: np.ndarray, kept: np.ndarray, room: int) -> np.ndarray:
         """Up to `room` features that may join those `kept` at `lambdas`, the likeliest first."""
@@ -45,21 +47,24 @@ class Screen:
     def _outlook(self, features: np.ndarray | slice, lambda_: float) -> np.ndarray:
         latest, gradient = self._seen[-1][0], self._seen[-1][1][features]
         forecast = gradient + self._slope[features] * min(lambda_ - latest, 0)
-        return np.maximum(abs(forecast) / lambda_, abs(gradient) / latest)
+        return np.maximum(
+            self._steepness(forecast, features) / lambda_,
+            self._steepness(gradient, features) / latest,
+        )
 
     def _best(
-        self, found: np.ndarray, merit: np.ndarray, held: np.ndarray, room: int
+        self, found: np.ndarray, merit: np.ndarray, kept: np.ndarray, room: int
     ) -> np.ndarray:
         """The best of those `found`, less copies of a column: they would split its effect."""
         if not len(found):
             return found
-        features = np.append(held, found)  # of several copies, the first counts
+        features = np.append(kept, found)  # of several copies, the first counts
         outputs, columns = np.divmod(features, len(self._moments.sd))
         # Scaling or shifting a column changes neither of these.
         shape = self._moments.sd[columns] / self._moments.weight[columns] + outputs
-        size = np.log(abs(self._seen[-1][1][features]) + 1e-30)
+        size = np.log(self._steepness(self._seen[-1][1][features], features) + 1e-30)
         first = np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]
-        new = features[np.sort(first[first >= len(held)])]
+        new = features[np.sort(first[first >= len(kept)])]
         return new[np.argsort(-merit[new], kind="stable")[:room]]
 
 

@@ -17,8 +17,7 @@ class Step:
     objective: Objective
     point: np.ndarray
     loss: float
-    judged_loss: float  # what the path's judge counts in place of `loss`
-    is_held: bool  # whether a bound keeps the shared coefficient from growing
+    criterion_loss: float  # what the path's criterion counts in place of `loss`
     converged: bool
 
     @cached_property
@@ -44,9 +43,9 @@ class Step:
         return point
 
 
-def extrapolate(trail: Sequence[Step], objective: Objective, lambdas: np.ndarray) -> np.ndarray:
+def extrapolate(steps: Sequence[Step], objective: Objective, lambdas: np.ndarray) -> np.ndarray:
     """Starting points, one a lane: coefficients are nearly linear in log λ."""
-    last, earlier = trail[-1], trail[max(len(trail) - 3, 0)]
+    last, earlier = steps[-1], steps[max(len(steps) - 3, 0)]
     point = last.point_for(objective)
     if earlier is last:
         return point[:, None].repeat(len(lambdas), axis=1)

@@ -13,7 +13,7 @@ from spatialising.model._checks import as_graph, as_labels, as_number, as_robust
 from .problems import beta_bounds, gene_weights, ising_problems
 
 
-def pose(
+def as_problem(
     X: Any,
     y: ArrayLike,
     graph: Any,

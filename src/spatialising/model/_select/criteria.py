@@ -1,14 +1,12 @@
 """BIC and EBIC along a path, and when to stop looking."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from spatialising._solver.newton import Solution
 from spatialising._solver.objective import Objective
-from spatialising._solver.path import GRID_RATIO
 from spatialising._solver.steps import Step
 
 from .refit import refit_supports
@@ -19,7 +17,7 @@ _CLEAR_TURN = 40  # genes' worth above the best, times the steps since
 
 
 class Criterion:
-    """The judge of one path. Steps with more than `max_genes` genes score infinity.
+    """Scores the steps of one path. Steps with more than `max_genes` genes score infinity.
 
     Genes that the `sieve` drops do not count towards that limit.
     """
@@ -35,12 +33,11 @@ class Criterion:
         self._name, self._n_cells, self._max_genes = name, n_cells, max_genes
         self._sieve, log_genes = sieve, np.log(max(n_genes, 1))
         self._price = np.log(n_cells) + (log_genes if name == "ebic" else 0)
-        self._beyond_chance = np.log(n_cells) + 2 * log_genes
 
     def begin(self, null: Step) -> None:
         # The dispersion is fixed without genes: one that moves along the path lets in decoys.
         self._null, response = null, null.objective.problem.response
-        self._paid, self._scores = {null: 0.0}, dict[Step, Any]()
+        self._scores = dict[Step, Any]()
         self._dispersion = response.dispersion(null.objective.predictors(null.point))
 
     def deviance(self, loss: Sequence[float] | np.ndarray | float) -> np.ndarray:
@@ -52,11 +49,11 @@ class Criterion:
         return solution.loss
 
     def scores(self, steps: Sequence[Step]) -> np.ndarray:
-        for before, step in pairwise([self._null, *steps]):
+        for step in steps:
             if step not in self._scores:
-                paid = self._paid[step] = self._paid[before] + self._pay(before, step)
+                paid = len(step.features) * self._price
                 self._scores[step] = (
-                    self.deviance(step.judged_loss) + paid if self._is_allowed(step) else np.inf
+                    self.deviance(step.criterion_loss) + paid if self._is_allowed(step) else np.inf
                 )
         return np.array([self._scores[step] for step in steps])
 
@@ -69,25 +66,10 @@ class Criterion:
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
         return bool(turned or separated or exhausted)
 
-    def _pay(self, before: Step, step: Step) -> float:
-        """For the genes that enter between two steps, less those that leave."""
-        if step.is_held and self._enters_free(step):
-            return 0.0
-        return (len(step.features) - len(before.features)) * self._price
-
     def _is_allowed(self, step: Step) -> bool:
         if self._max_genes is None or _most_genes(step) <= self._max_genes:
             return True
         return self._sieve is not None and _most_genes(self._sieve.sift(step)[0]) <= self._max_genes
-
-    def _enters_free(self, step: Step) -> bool:
-        """Where β is held back, the leading genes, too shrunk to pay, need only beat chance."""
-        shrinkage = step.lambda_ / self._null.lambda_
-        if shrinkage < GRID_RATIO - 1e-6:
-            return False
-        # Unshrunk, a quadratic loss would fall by gain / (1 − shrinkage²).
-        gain = self.deviance(self._null.loss - step.loss)
-        return bool(gain > self._beyond_chance * (1 - shrinkage**2))
 
 
 def _most_genes(step: Step) -> int:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
-from spatialising._solver import path as solver
 from spatialising._solver.objective import Objective
+from spatialising._solver.path import LassoPath
 
 from .errors import standard_errors
 from .path import Path, tabulate
@@ -48,7 +48,7 @@ class Fit:
     penalty_weights: np.ndarray
     """What multiplied λ for each gene."""
     scores: np.ndarray
-    """Each gene's signed pull at the chosen λ, as a share of what it takes to be selected."""
+    """Each gene's signed score at the chosen λ, as a share of what it takes to be selected."""
     log_odds: np.ndarray
     """The refitted log odds of the group, for each node."""
     criterion: np.ndarray
@@ -60,10 +60,10 @@ class Fit:
 
 
 def finish(
-    graph: sparse.csr_array, weights: np.ndarray, sieve: Sieve | None, path: solver.Path
+    graph: sparse.csr_array, weights: np.ndarray, sieve: Sieve | None, path: LassoPath
 ) -> list[Fit]:
     """One `Fit` for each output of the path's problem."""
-    problem, scores = path.problem, path.judge.scores(path.steps)
+    problem, scores = path.problem, path.criterion.scores(path.steps)
     if np.isinf(scores).all():
         raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
     best, smooth = (path.best, np.empty(0, np.intp)) if sieve is None else sieve.sift(path.best)
@@ -75,6 +75,7 @@ def finish(
 
     lower, upper = (bound[:, 0] for bound in objective.bounds())
     inside = (lower < bounded) & (bounded < upper)
+    inside[problem.n_free :] = True  # a gene that its side stops at 0 is as uncertain as any
     errors = beta_errors = standard_errors(objective, bounded, graph, inside)
     if low < high and not inside[index]:
         beta_errors = standard_errors(objective, free, graph, lower < upper)
@@ -117,7 +118,7 @@ def finish(
             converged=bool(converged),
             note=" ".join(note for note, applies in notes.items() if applies),
             penalty_weights=weights,
-            scores=path.pull.reshape(n_outputs, -1)[c],
+            scores=path.feature_scores.reshape(n_outputs, -1)[c],
             log_odds=log_odds[c],
             criterion=scores,
             path=table,

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._runtime.threads import threads
-from spatialising._solver import path as solver
+from spatialising._solver.path import LassoPath, follow
 from spatialising.model._checks import as_number
 
-from .arrays import as_lambdas, pose
+from .arrays import as_lambdas, as_problem
 from .criteria import Criterion
 
 
@@ -97,16 +97,16 @@ def fit_path(
     grid, tol = as_lambdas(lambdas), as_number(tol, "tol", 1e-12, 1)
     with threads(n_jobs):
         options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
-        problem, weights, _ = pose(X, y, graph, *options)
-        judge = Criterion("bic", *problem.store.matrix.shape)
-        path = solver.Path(problem, weights, grid, judge, tol)
-        solver.follow([path])
+        problem, weights, _ = as_problem(X, y, graph, *options)
+        criterion = Criterion("bic", *problem.store.matrix.shape)
+        path = LassoPath(problem, weights, grid, criterion, tol)
+        follow([path])
     return tabulate(path)[0]
 
 
-def tabulate(path: solver.Path) -> list[Path]:
+def tabulate(path: LassoPath) -> list[Path]:
     """The solver's steps as one `Path` for each output."""
-    problem, steps, judge = path.problem, path.steps, cast(Criterion, path.judge)
+    problem, steps, criterion = path.problem, path.steps, cast(Criterion, path.criterion)
     n_outputs, n_genes = problem.response.n_outputs, problem.store.matrix.shape[1]
     coefficients = [step.objective.coefficients(step.point) for step in steps]
     free = np.array([row[: problem.n_free] for row in coefficients])
@@ -128,7 +128,7 @@ def tabulate(path: solver.Path) -> list[Path]:
             beta=np.clip(free[:, n_outputs], *problem.shared_bounds),
             covariate_coef=covariate_coef[output],
             loss=loss,
-            bic=judge.deviance(loss) + counts * np.log(problem.store.n_rows),
+            bic=criterion.deviance(loss) + counts * np.log(problem.store.n_rows),
             converged=np.array([step.converged for step in steps]),
         )
         for output in range(n_outputs)

@@ -19,8 +19,12 @@ def ising_problems(
     beta_bounds: tuple[float, float],
     covariates: Any = None,
     fit_intercept: bool = True,
+    sides: Sequence[np.ndarray | None] | None = None,
 ) -> list[Problem]:
-    """One problem for each vector of ±1 labels, with its neighbour sum as the shared column."""
+    """One problem for each vector of ±1 labels, with its neighbour sum as the shared column.
+
+    `sides` holds each problem's: see `Problem`.
+    """
     adjusters, ones = _add_covariates(store, covariates), np.ones(store.n_rows, np.float32)
     return [
         Problem(
@@ -30,8 +34,11 @@ def ising_problems(
             beta_bounds,
             adjusters,
             fit_intercept,
+            own_sides,
         )
-        for y in labels
+        for y, own_sides in zip(
+            labels, [None] * len(labels) if sides is None else sides, strict=True
+        )
     ]
 
 
@@ -42,13 +49,18 @@ def potts_problem(
     robustness: float,
     beta_bounds: tuple[float, float],
     covariates: Any = None,
+    sides: np.ndarray | None = None,
 ) -> Problem:
-    """The joint problem for labels 0 … K − 1. Each class's shared column counts its neighbours."""
+    """The joint problem for labels 0 … K − 1. Each class's shared column counts its neighbours.
+
+    `sides` is classes × genes, or flat: see `Problem`.
+    """
     n, n_classes = len(codes), int(codes.max()) + 1
     members = sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, n_classes))
     response = Potts(codes.astype(np.int32), np.ones(n, np.float32), n_classes, robustness)
     shared = store.add(graph @ members)
-    return Problem(store, response, shared, beta_bounds, _add_covariates(store, covariates))
+    adjusters, flat = _add_covariates(store, covariates), None if sides is None else sides.ravel()
+    return Problem(store, response, shared, beta_bounds, adjusters, sides=flat)
 
 
 def beta_bounds(max_beta: float | None) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from spatialising._runtime.threads import parallel_map
 from spatialising._solver.losses import Response
 from spatialising._solver.newton import lasso
 from spatialising._solver.objective import Objective, Problem
-from spatialising._solver.path import Path
+from spatialising._solver.path import LassoPath
 from spatialising._solver.screening import Screen
 
 # At this margin a cell's loss and slope, about e⁻²⁴, vanish beside single precision's rounding.
@@ -35,7 +35,7 @@ class Resamples:
 
     def __init__(
         self,
-        whole: Path,
+        whole: LassoPath,
         problems: Sequence[Problem],
         inside: np.ndarray,
         shares: np.ndarray,
@@ -50,12 +50,12 @@ class Resamples:
         # The solver divides the doubled loss by all cells, which makes it 2 · share of the mean.
         self._lambdas, self._tol = 2 * shares * lambdas, tol
         self._weights = np.tile(weights, base.response.n_outputs)
-        self._screen = Screen(base.store.matrix.moments)
-        self._screen.observe(1, whole.pull)
+        self._screen = Screen(base)
+        self._screen.observe(1, whole.feature_scores)
         self._held = whole.best.features
         point, n_free = whole.best.point[:, None], base.n_free
         self._points = np.vstack([point[:n_free], point[n_free:][whole.best.active]])
-        self._due = self._screen.refuting(abs(whole.pull) - _LIKELY, self._held)
+        self._due = self._screen.violators(abs(whole.feature_scores) - _LIKELY, self._held)
 
     @property
     def converged(self) -> np.ndarray:
@@ -86,7 +86,7 @@ class Resamples:
         gradient = products / store.n_rows - drifts * store.matrix.moments.mean
         pull = (abs(gradient) / self._lambdas[:, None]).max(axis=1).ravel() / self._weights
         self._screen.observe(1, pull)
-        self._due = self._screen.refuting(pull - 1 - self._tol, self._held)
+        self._due = self._screen.violators(pull - 1 - self._tol, self._held)
 
 
 def solve(jobs: Sequence[Resamples]) -> None:

@@ -1,4 +1,4 @@
-"""Selection: pose the problems, follow their paths and choose λ."""
+"""Selection: set up the problems, follow their paths and choose λ."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from scipy import sparse
 
 from spatialising._matrix import ColumnStore, Matrix
 from spatialising._runtime.threads import parallel_map, threads
-from spatialising._solver import path as solver
 from spatialising._solver.objective import Problem
+from spatialising._solver.path import LassoPath, follow
 from spatialising._tissue.patches import Patches, patches_on_graph
 from spatialising.model._checks import as_count, as_number, as_robustness
 
-from .arrays import as_lambdas, pose
+from .arrays import as_lambdas, as_problem
 from .criteria import CRITERIA, Criterion
 from .fit import Fit, finish
 from .problems import beta_bounds, gene_weights, ising_problems, potts_problem
@@ -108,7 +108,7 @@ def fit(
     settings = Settings(robustness, criterion, lambdas, max_beta, max_genes, tol)
     with threads(n_jobs):
         options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
-        problem, weights, graph = pose(X, y, graph, *options)
+        problem, weights, graph = as_problem(X, y, graph, *options)
         patches = patches_on_graph(graph) if max_beta else None
         return _select([problem], weights, graph, settings, patches=patches)[0]
 
@@ -155,25 +155,25 @@ def _select(
     sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
     sieve = settings.sieve(patches)
 
-    def pose_path(problem: Problem, lambdas: np.ndarray | None) -> solver.Path:
-        judge = Criterion(settings.criterion, *sizes, settings.max_genes, sieve)
-        return solver.Path(problem, weights, lambdas, judge, settings.tol)
+    def pose_path(problem: Problem, lambdas: np.ndarray | None) -> LassoPath:
+        criterion = Criterion(settings.criterion, *sizes, settings.max_genes, sieve)
+        return LassoPath(problem, weights, lambdas, criterion, settings.tol)
 
     paths = [pose_path(problem, as_lambdas(settings.lambdas)) for problem in problems]
-    solver.follow(paths, progress)
+    follow(paths, progress)
     if settings.max_genes is not None and settings.lambdas is None:
         grids = {index: _finer_at_limit(path) for index, path in enumerate(paths)}
         finer = {i: pose_path(problems[i], grid) for i, grid in grids.items() if grid is not None}
         if finer:
-            solver.follow(list(finer.values()))
+            follow(list(finer.values()))
         paths = [finer.get(index, path) for index, path in enumerate(paths)]
     conclude = partial(finish, graph, np.where(np.isfinite(weights), weights, 0), sieve)
     return [fit for fits in parallel_map(conclude, paths) for fit in fits]
 
 
-def _finer_at_limit(path: solver.Path) -> np.ndarray | None:
+def _finer_at_limit(path: LassoPath) -> np.ndarray | None:
     """If the step after the best has too many genes, a grid on which they enter one by one."""
-    scores, lambdas = path.judge.scores(path.steps), [step.lambda_ for step in path.steps]
+    scores, lambdas = path.criterion.scores(path.steps), [step.lambda_ for step in path.steps]
     best = int(scores.argmin())
     if not np.isinf(scores[best + 1 : best + 2]).any():
         return None

@@ -42,7 +42,7 @@ class Sieve:
         problem, point = step.objective.problem, step.point.copy()
         lacking = self.shortfall(problem, step.features, self.leaves_smoothness(step))
         is_dropped, outputs = lacking > 0, step.features // problem.store.matrix.shape[1]
-        if step.is_held:
+        if _is_at_bound(step):
             for output in np.setdiff1d(outputs, outputs[~is_dropped]):
                 is_dropped[np.where(outputs == output, lacking, np.inf).argmin()] = False
         point[problem.n_free + np.flatnonzero(step.active)[is_dropped]] = 0
@@ -55,7 +55,7 @@ class Sieve:
         """
         objective, patches = step.objective, self._patches
         store, n_outputs = objective.problem.store, objective.problem.response.n_outputs
-        if step.is_held:
+        if _is_at_bound(step):
             return np.ones(n_outputs, bool)
         sums, squares = np.zeros((2, n_outputs, len(patches.sizes[0])), np.float32)
         points = step.point[:, None].repeat(LANES, axis=1)
@@ -166,6 +166,12 @@ class Sieve:
                 store.transpose_dot(columns, span, right, out)
         # Every level has the same sum, so the differences need no centring.
         return -np.diff(np.hstack(list(products)).T[: len(shares) + 1], axis=0) / store.sd[columns]
+
+
+def _is_at_bound(step: Step) -> bool:
+    index = step.objective.shared_index
+    low, high = (bound[index, 0] for bound in step.objective.bounds())
+    return bool(low < high and not low < step.point[index] < high)
 
 
 def _spans(store: ColumnStore) -> list[slice]:

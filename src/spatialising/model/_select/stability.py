@@ -15,8 +15,8 @@ from scipy import sparse
 from spatialising._matrix import ColumnStore, Matrix
 from spatialising._runtime.lanes import LANES
 from spatialising._runtime.threads import parallel_map
-from spatialising._solver import path as solver
 from spatialising._solver.objective import Problem
+from spatialising._solver.path import LassoPath, follow
 from spatialising._solver.steps import Step
 from spatialising._tissue.patches import Patches
 
@@ -87,7 +87,7 @@ def tally_selections(
         ]
         if first == 0:
             wholes = [_Whole(p, lambdas[min(out)], weights, settings.tol) for p, out in posed[0]]
-            solver.follow([whole.path for whole in wholes])
+            follow([whole.path for whole in wholes])
             vetoes = [
                 _Veto(whole.path.best, outputs, sieve, selected or {})
                 for whole, (_, outputs) in zip(wholes, posed[0], strict=True)
@@ -134,11 +134,11 @@ def _pose(
 
 
 class _Whole(Criterion):
-    """A problem on all cells at its chosen λ. As the judge, it sees the λ of the first gene."""
+    """A problem on all cells at its chosen λ. As the criterion, it sees the λ of the first gene."""
 
     def __init__(self, problem: Problem, lambda_: float, weights: np.ndarray, tol: float) -> None:
         super().__init__("bic", *problem.store.matrix.shape)
-        self.path = solver.Path(problem, weights, np.array([lambda_]), self, tol)
+        self.path = LassoPath(problem, weights, np.array([lambda_]), self, tol)
 
     def penalties(self, shares: np.ndarray) -> np.ndarray:
         """The chosen λ, raised as the noise in a gene's pull rises in these shares of the cells."""
