@@ -1,4 +1,4 @@
-"""A piece of X in memory, and the three things that the solver asks of it."""
+"""A piece of X in memory, and what a pass can ask of it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -44,9 +44,16 @@ class DenseBlock:
         return DenseBlock(self.values[rows, columns])
 
     def take(self, rows: Indices, columns: Indices) -> "DenseBlock":
-        values = self.values if columns is None else self.values.take(columns, axis=1)
-        values = values if rows is None else values[rows]
+        values = self.values if rows is None else self.values[rows]
+        values = values if columns is None else values.take(columns, axis=1)
         return DenseBlock(values.astype(float_type(values.dtype), copy=False))
+
+    def as_runs(self) -> "SparseBlock":
+        """The same as CSR, with its zeros stored."""
+        n, d = self.values.shape
+        bounds = (d * (np.arange(n)[:, None] + [0, 1])).astype(np.uint64)
+        indices = np.tile(np.arange(d, dtype=np.uint32), n)
+        return SparseBlock(bounds, indices, self.values.ravel(), d, True)
 
     def power_sums(self) -> PowerSums:
         values = np.ascontiguousarray(self.values)
@@ -88,24 +95,29 @@ class SparseBlock:
     def window(self, rows: slice, columns: slice) -> "SparseBlock":
         """Consecutive whole runs."""
         bounds = self.bounds[rows if self.by_rows else columns]
+        if len(bounds) == len(self.bounds) and bounds[-1, 1] == len(self.values):
+            return self
         held = slice(bounds[0, 0], bounds[-1, 1])
         parts = bounds - bounds[0, 0], self.indices[held], self.values[held]
         return SparseBlock(*parts, self.run_length, self.by_rows)
 
     def take(self, rows: Indices, columns: Indices) -> "SparseBlock":
         runs, within = (rows, columns) if self.by_rows else (columns, rows)
-        block = replace(
-            self,
-            bounds=self.bounds if runs is None else self.bounds[runs],
-            values=np.ascontiguousarray(self.values, float_type(self.values.dtype)),
-        )
-        return block if within is None else block._packed(within)
+        block = self if runs is None else replace(self, bounds=self.bounds[runs])
+        dtype = float_type(self.values.dtype)
+        if within is not None or (runs is not None and dtype != self.values.dtype):
+            block = block._packed(np.arange(self.run_length) if within is None else within)
+        return replace(block, values=np.ascontiguousarray(block.values, dtype))
+
+    def as_runs(self) -> "SparseBlock":
+        """The same without repeated entries."""
+        if kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1)):
+            return SparseBlock(*_runs(self.to_scipy()), self.shape[0], by_rows=False)
+        return self
 
     def power_sums(self) -> PowerSums:
-        if kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1)):
-            return as_block(self.to_scipy()).power_sums()
-        table = aligned_zeros((self.shape[1], 8), np.float64)
-        kernels.sparse_power_sums(*self._runs, self.by_rows, table)
+        runs, table = self.as_runs(), aligned_zeros((self.shape[1], 8), np.float64)
+        kernels.sparse_power_sums(*runs.parts, runs.by_rows, table)
         shift, sums = table[:, 5].copy(), table[:, :5].T.copy()
         n_entries, zeros = sums[0].astype(np.int64), self.shape[0] - sums[0]
         for k in range(5):
@@ -120,12 +132,14 @@ class SparseBlock:
         multiply = (kernels.scatter if self.by_rows else kernels.gather)(PASS_WIDTH)
         for dense in right:
             product.fill(0)
-            multiply(*self._runs, dense, product)
+            multiply(*self.parts, dense, product)
             yield product
 
     def to_scipy(self) -> sparse.csc_array:
         """A copy with sorted rows and no repeated entries."""
-        tight = np.diff(self.bounds).sum() == len(self.values)
+        tight = np.array_equal(
+            np.r_[0, self.bounds[:, 1]], np.r_[self.bounds[:, 0], len(self.values)]
+        )
         block = self if tight else self._packed(np.arange(self.run_length))
         index_type = sparse.get_index_dtype(maxval=max(len(block.values), *self.shape))
         pointers = np.append(block.bounds[:, 0], block.bounds[-1, 1]).astype(index_type)
@@ -136,7 +150,7 @@ class SparseBlock:
         return result
 
     @property
-    def _runs(self) -> tuple[np.ndarray, ...]:
+    def parts(self) -> tuple[np.ndarray, ...]:
         return self.bounds, self.indices, self.values
 
     def _packed(self, within: np.ndarray) -> "SparseBlock":
@@ -146,7 +160,7 @@ class SparseBlock:
         found = np.empty(int(lengths.max(initial=0)) + 1, np.uint64)
         pointers = np.zeros(len(self.bounds) + 1, np.uint64)
         indices, values = (np.empty(lengths.sum(), kind) for kind in (np.uint32, self.values.dtype))
-        kernels.keep_entries(*self._runs, new_index, found, pointers[1:], indices, values)
+        kernels.keep_entries(*self.parts, new_index, found, pointers[1:], indices, values)
         indices.resize(pointers[-1], refcheck=False)
         values.resize(pointers[-1], refcheck=False)
         bounds = np.column_stack([pointers[:-1], pointers[1:]])

@@ -1,4 +1,4 @@
-"""X as the solver sees it: moments, products and a few columns, each in one pass."""
+"""X as the statistics see it: moments, sums, products and a few columns, each in one pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -16,7 +16,17 @@ from spatialising._runtime.threads import parallel_map
 from .blocks import PASS_WIDTH, Block, Indices, float_type
 from .kernels import TILE
 from .moments import Moments, PowerSums
+from .scale import Scale, Survey
 from .sources import Band, Request, Strip, open_source
+from .sums import (
+    Sums,
+    add_rows,
+    join_surveys,
+    precision,
+    squares_about_mean,
+    sum_block,
+    survey_block,
+)
 
 Piece = tuple[int, slice, sparse.csc_array]  # its first row, its columns, and their entries
 RightSide = Callable[[slice], Iterator[np.ndarray]]  # gives some rows, a few lanes at a time
@@ -46,8 +56,41 @@ class Matrix:
         """The view of some of this view's rows."""
         view = copy(self)
         view._rows = self._rows[rows]
-        vars(view).pop("moments", None)
-        return view
+        return view._forgetting()
+
+    def take_columns(self, columns: np.ndarray) -> "Matrix":
+        """The view of some of this view's columns, in rising order."""
+        view = copy(self)
+        view._columns = self._columns[columns]
+        return view._forgetting()
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What tells the scale of X. After `sums` it costs no pass."""
+        parts = self._map(survey_block, self._columns)
+        return join_surveys(self.shape[0], [(r.rows.viewed, part) for r, part in parts])
+
+    def sums(
+        self,
+        classes: Sequence[np.ndarray],
+        groups: np.ndarray,
+        scale: Scale | None = None,
+        log_base: float | None = None,
+    ) -> Sums:
+        """Add up the shares by each of `classes`, and the values by `groups`: codes of the rows.
+
+        Without a `scale`, the first block suggests one, and the pass is repeated if the whole of X
+        says otherwise. A cell's total counts the columns outside the view too.
+        """
+        if scale is not None:
+            return self._sums(classes, groups, scale)
+        if "survey" in vars(self):
+            return self._sums(classes, groups, Scale.of(self.survey, log_base))
+        with self._source.runner() as runner:
+            first = next(runner.map([(self._requests(self._columns)[0], survey_block)]))
+        guessed = self._sums(classes, groups, Scale.of(first, log_base))
+        scale = Scale.of(self.survey, log_base)
+        return guessed if scale == guessed.scale else self._sums(classes, groups, scale)
 
     @cached_property
     def moments(self) -> Moments:
@@ -112,7 +155,61 @@ class Matrix:
     ) -> Iterator[tuple[Request, Any]]:
         requests = self._requests(columns)
         with self._source.runner() as runner:
-            yield from zip(requests, runner.map(function, requests), strict=True)
+            results = runner.map([(request, function) for request in requests])
+            yield from zip(requests, results, strict=True)
+
+    def _sums(self, classes: Sequence[np.ndarray], groups: np.ndarray, scale: Scale) -> Sums:
+        (n, d), firsts = self.shape, np.cumsum([0, *(codes.max() + 1 for codes in classes)])
+        stacked = np.column_stack(classes) + firsts[:-1]
+        totals = self._totals_beyond_blocks() if scale.kind == "counts" else None
+        blocks = self._in_order_of(classes[0])
+        jobs = []
+        for rows, request in blocks:
+            own_totals = None if totals is None else totals[rows]
+            jobs.append(
+                (request, partial(sum_block, stacked[rows], groups[rows], scale, own_totals))
+            )
+
+        by_class = np.zeros((firsts[-1], d), precision(scale, self.dtype))
+        by_group, powers, surveys = np.zeros((groups.max() + 1, d, 2)), np.zeros((d, 4)), []
+        with self._source.runner() as runner, np.errstate(invalid="ignore", over="ignore"):
+            for (rows, request), part in zip(blocks, runner.map(jobs), strict=True):
+                columns = request.columns.viewed
+                add_rows(part.by_class, part.classes, by_class, columns.start)
+                by_group[part.groups, columns] += part.by_group
+                powers[columns] += part.powers
+                surveys.append((rows, part.survey))
+        self.survey = join_surveys(n, surveys)
+        squares = squares_about_mean(powers, n, self.dtype)
+        tables = np.split(by_class, firsts[1:-1])
+        return Sums(scale, tables, squares, by_group[..., 0], by_group[..., 1])
+
+    def _totals_beyond_blocks(self) -> np.ndarray | None:
+        """Each row's total over all of X, unless every block holds whole rows and so knows it."""
+        edges = self._source.column_edges
+        if len(edges) == 2 and self.shape[1] == edges[-1]:
+            return None
+        whole = copy(self)
+        whole._columns = np.arange(edges[-1])
+        return (self if self.shape[1] == edges[-1] else whole._forgetting()).survey.totals
+
+    def _in_order_of(self, codes: np.ndarray) -> list[tuple[slice | np.ndarray, Request]]:
+        """The blocks with their rows. Where it is free, rows go by their code, so that each block
+        adds to few sums."""
+        requests = self._requests(self._columns)
+        if not self._source.takes_any_rows:
+            return [(request.rows.viewed, request) for request in requests]
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        everything, blocks = slice(0, self._source.row_edges[-1]), []
+        for (_, viewed, _), columns in requests:
+            rows = order[viewed]
+            blocks.append((rows, Request(Strip(everything, viewed, self._rows[rows]), columns)))
+        return blocks
+
+    def _forgetting(self) -> "Matrix":
+        for name in ("moments", "survey"):
+            vars(self).pop(name, None)
+        return self
 
     def _requests(self, columns: np.ndarray) -> list[Request]:
         """Every block that the view touches in these columns, from the top of X down."""

@@ -1,5 +1,6 @@
 """What a source is: it cuts X into a grid, and has a runner work on chosen blocks of it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -30,6 +31,9 @@ class Request(NamedTuple):
     columns: Strip
 
 
+Job = tuple[Request, Callable[[Block], T]]
+
+
 class Band(NamedTuple):
     """Blocks that share some rows of a right-hand side, which is large and so is made late."""
 
@@ -50,19 +54,21 @@ class Band(NamedTuple):
 class Runner(Protocol):
     """The two kinds of pass. Neither's result depends on which thread or worker does what."""
 
-    def map(self, function: Callable[[Block], T], requests: Sequence[Request]) -> Iterator[T]:
-        """The function of each block, in order."""
+    def map(self, jobs: Sequence[Job[T]]) -> Iterator[T]:
+        """Each function of its block, in order."""
 
     def add_products(self, bands: Sequence[Band], total: np.ndarray) -> None:
         """Add Xᵀ R to `total`, which is (groups of lanes, columns, lanes)."""
 
 
-class Source(Protocol):
+class Source(ABC):
     row_edges: np.ndarray
     column_edges: np.ndarray
     n_bytes: int
     dtype: np.dtype
+    takes_any_rows: bool = False  # whether scattered rows cost no more than consecutive ones
 
+    @abstractmethod
     def runner(self) -> AbstractContextManager[Runner]:
         """For one pass, which counts only if leaving the context raises nothing."""
 

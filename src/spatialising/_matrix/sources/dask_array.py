@@ -34,7 +34,7 @@ def open_dask_array(X: Array) -> Source:
     return FileSource(files[X.name]) if X.name in files else DaskSource(X, list(files.values()))
 
 
-class DaskSource:
+class DaskSource(Source):
     """A block is one chunk wide, and as many chunks tall as make it worth a task."""
 
     def __init__(self, X: Array, files: list[Stored]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from spatialising._matrix.blocks import Block
 
-from .base import FEWEST_ENTRIES, MOST_ENTRIES, Request, Runner, grid
+from .base import FEWEST_ENTRIES, MOST_ENTRIES, Request, Runner, Source, grid
 from .damage import check_pointers
 from .local import LocalRunner
 from .stored import Stored, decoded_together, read_dense, read_sparse
@@ -20,7 +20,7 @@ _ENTRIES_A_SUM = 16  # a block of rows adds to a sum for every column
 _CHUNKS_A_BLOCK = 12  # it shares the last with the next block, which decodes that again
 
 
-class FileSource:
+class FileSource(Source):
     def __init__(self, matrix: Stored) -> None:
         self._matrix, self._pointers = matrix, None
         matrix.check()

@@ -9,15 +9,15 @@ import numpy as np
 from spatialising._matrix.blocks import Block
 from spatialising._runtime.threads import Terms, once, parallel_add, parallel_stream
 
-from .base import Band, Request, T
+from .base import Band, Job, Request, T
 
 
 @dataclass(frozen=True)
 class LocalRunner:
     load: Callable[[Request], Block]
 
-    def map(self, function: Callable[[Block], T], requests: Sequence[Request]) -> Iterator[T]:
-        return parallel_stream(lambda request: function(self.load(request)), requests)
+    def map(self, jobs: Sequence[Job[T]]) -> Iterator[T]:
+        return parallel_stream(lambda job: job[1](self.load(job[0])), jobs)
 
     def add_products(self, bands: Sequence[Band], total: np.ndarray) -> None:
         def terms(band: Band, request: Request) -> Terms:

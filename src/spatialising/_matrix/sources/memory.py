@@ -7,13 +7,14 @@ from scipy import sparse
 
 from spatialising._matrix.blocks import Block, as_block
 
-from .base import Request, grid
+from .base import Request, Source, grid
 from .local import LocalRunner
 
 
-class MemorySource:
+class MemorySource(Source):
     def __init__(self, X: Any) -> None:
         self._whole, self.dtype = as_block(X), X.dtype
+        self.takes_any_rows = X.format == "csr" if sparse.issparse(X) else X.flags.c_contiguous
         if sparse.issparse(X):
             self.row_edges, self.column_edges = grid(X.shape, X.indptr, X.format == "csr")
             self.n_bytes = X.data.nbytes + X.indices.nbytes

@@ -7,6 +7,7 @@ task whose worker was lost. They are large, so a product is sent in waves.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import dask
@@ -17,10 +18,11 @@ from dask.delayed import Delayed, delayed
 from spatialising._matrix.blocks import Block
 from spatialising._runtime.threads import parallel_map, thread_count
 
-from .base import Band, Request, T
+from .base import Band, Job, Request, T
 from .damage import reading
 
 _TERMS_A_SUM = 4
+_BLOCKS_A_WAVE = 48  # whose results the client holds at once
 
 
 def has_cluster() -> bool:
@@ -33,9 +35,10 @@ class TaskRunner:
     load: Callable[[Request], Delayed]
     n_bytes: int  # of X, roughly
 
-    def map(self, function: Callable[[Block], T], requests: Sequence[Request]) -> Iterator[T]:
-        apply = delayed(partial(function))
-        return iter(_collect(_start([apply(self.load(request)) for request in requests])))
+    def map(self, jobs: Sequence[Job[T]]) -> Iterator[T]:
+        tasks = [delayed(partial(function))(self.load(request)) for request, function in jobs]
+        waves = (tasks[i : i + _BLOCKS_A_WAVE] for i in range(0, len(tasks), _BLOCKS_A_WAVE))
+        return chain.from_iterable(_run(waves))
 
     def add_products(self, bands: Sequence[Band], total: np.ndarray) -> None:
         if get_scheduler() in (None, dask.threaded.get, dask.get):  # they share our memory
