@@ -4,7 +4,8 @@ from anndata import AnnData
 from scipy import sparse
 from storage import LAYOUTS, STORAGES, stored
 
-from spatialising._matrix import Matrix, Scale, wild_row
+from spatialising._matrix import Matrix, Scale
+from spatialising._matrix.scale import wild_row
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(RNG.lognormal(0, 1, 30), (400, 30))

@@ -1,9 +1,10 @@
 """The only code that knows how X is stored."""
 
 from .blocks import lane_multiplier
+from .checks import refuse_bad_values
 from .matrix import Matrix
 from .moments import Moments
-from .scale import Scale, wild_row
+from .scale import Scale
 from .sources import check_file
 from .store import ColumnStore
 from .sums import Sums
@@ -16,5 +17,5 @@ __all__ = [
     "Sums",
     "check_file",
     "lane_multiplier",
-    "wild_row",
+    "refuse_bad_values",
 ]

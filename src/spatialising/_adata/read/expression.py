@@ -1,7 +1,8 @@
 """The expression of the fitted cells, as a view that never copies X."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,13 @@ from anndata import AnnData
 from spatialising._adata.frames import (
     axis_names,
     check_name,
+    in_memory,
     listing,
     not_found,
     read_column,
     read_mask,
 )
-from spatialising._matrix import Matrix
+from spatialising._matrix import Matrix, Scale, Sums, refuse_bad_values
 from spatialising._runtime.scanpy_settings import log
 
 from .controls import is_control
@@ -29,6 +31,25 @@ class Expression:
     names: pd.Index  # one for each column of `matrix`
     var_names: pd.Index  # of adata itself, which may lack some genes of .raw
     settings: dict[str, Any]  # how it was read, for `params`
+    where: str  # its name, for messages
+    log_base: float | None  # that `sc.pp.log1p` recorded
+
+    @property
+    def scale(self) -> Scale:
+        """What the values are. It takes a pass, unless `sums` has made one."""
+        refuse_bad_values(self.matrix, self.log_base, self.where, self.names)
+        return Scale.of(self.matrix.survey, self.log_base)
+
+    def sums(self, classes: Sequence[np.ndarray], groups: np.ndarray) -> Sums:
+        """`Matrix.sums`, whose one pass also checks the values."""
+        sums = self.matrix.sums(classes, groups, log_base=self.log_base)
+        refuse_bad_values(self.matrix, self.log_base, self.where, self.names)
+        return sums
+
+    def take(self, subset: np.ndarray) -> Self:
+        """Some of the cells, by ascending index."""
+        is_whole = len(subset) == self.matrix.shape[0]
+        return self if is_whole else replace(self, matrix=self.matrix.take_rows(subset))
 
     def find(self, genes: Any) -> np.ndarray:
         """The columns of these genes, in the order given."""
@@ -99,7 +120,8 @@ def read_expression(
         "use_raw": bool(use_raw),
         "mask_var": mask_var if isinstance(mask_var, str | None) else "<array>",
     }
-    return Expression(matrix, names, axis_names(adata.var), settings)
+    log_base = in_memory(adata.uns.get("log1p", {})).get("base")
+    return Expression(matrix, names, axis_names(adata.var), settings, where, log_base)
 
 
 def expression_source(

@@ -1,4 +1,4 @@
-"""Read stored results as tidy tables and marker lists."""
+"""A stored selection, as a tidy table and as marker lists."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,6 @@ from spatialising._adata import (
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-
-__all__ = ["ising_genes", "markers"]
 
 
 def ising_genes(
