@@ -12,21 +12,26 @@ def hexagons(rows=24, columns=30):
     return np.column_stack([column + row % 2 / 2, row * np.sqrt(3) / 2])
 
 
-def assert_between_the_brute_force_graphs(graph, points, k, slides=0):
-    """It holds every edge clearly within the k-th distance, and none clearly beyond it."""
+def assert_it_is_the_brute_force_graph(graph, points, k, slides=0):
+    """Where too many tie, any of them may have the places."""
     slides = np.broadcast_to(slides, len(points))
     distance = np.where(slides[:, None] == slides, cdist(points, points), np.inf)
     np.fill_diagonal(distance, np.inf)
-    degree = np.minimum(k, np.isfinite(distance).sum(axis=1))
-    kth = np.sort(distance)[np.arange(len(points)), degree - 1][:, None]
-    kth[degree == 0] = -1
-    must, may, found = distance < 0.979 * kth, distance <= 1.021 * kth, graph.toarray() == 1
-    assert found.sum() == graph.nnz
+    k = np.minimum(k, np.isfinite(distance).sum(axis=1))[:, None]
+    kth = np.where(k > 0, np.take_along_axis(np.sort(distance), k - 1, axis=1), -1)
+    nearer = distance < 0.979999 * kth
+    tied = (distance <= 1.020001 * kth) & ~nearer
+    n_tied = tied.sum(axis=1, keepdims=True)
+    share = (k - nearer.sum(axis=1, keepdims=True)) / np.maximum(n_tied, 1)
+    least, most = (nearer + tied * np.where(n_tied > k + 36, drawn, share) for drawn in (0, 1))
+    found = graph.toarray()
+    assert graph.has_canonical_format
+    assert np.count_nonzero(found) == graph.nnz
     assert (found == found.T).all()
-    assert (found >= (must | must.T)).all()
-    assert (found <= (may | may.T)).all()
-    assert ((found & may).sum(axis=1) >= degree).all()
-    assert graph.nnz <= 2 * degree.sum()
+    assert (found >= np.maximum(least, least.T)).all()
+    assert (found <= np.maximum(most, most.T)).all()
+    assert ((found * (most > 0)).sum(axis=1) >= k[:, 0] - 1e-9).all()
+    assert found.sum() <= 2 * k.sum() + 1e-9
 
 
 @given(
@@ -39,18 +44,18 @@ def assert_between_the_brute_force_graphs(graph, points, k, slides=0):
 def test_it_agrees_with_brute_force(n, k, dimensions, n_slides, grain):
     rng = np.random.default_rng(n)
     points, slides = rng.integers(grain, size=(n, dimensions)), rng.integers(n_slides, size=n)
-    assert_between_the_brute_force_graphs(knn_graph(points, k, slides=slides), points, k, slides)
+    assert_it_is_the_brute_force_graph(knn_graph(points, k, slides=slides), points, k, slides)
 
 
 @pytest.mark.parametrize("k", [1, 4, 6, 7])
 def test_it_agrees_with_brute_force_on_a_lattice_with_a_far_stray(k):
     points = np.vstack([hexagons(), [1e7, 0]])
-    assert_between_the_brute_force_graphs(knn_graph(points, k), points, k)
+    assert_it_is_the_brute_force_graph(knn_graph(points, k), points, k)
 
 
 @pytest.mark.parametrize("k", [1, 15])
 @pytest.mark.parametrize("shape", ["cube", "ribbon", "cross", "cores"])
-def test_it_agrees_with_brute_force_across_many_strips(shape, k):
+def test_it_agrees_with_brute_force_on_awkward_shapes(shape, k):
     rng = np.random.default_rng(0)
     points = rng.random((1200, 3 if shape == "cube" else 2))
     if shape == "ribbon":
@@ -59,7 +64,7 @@ def test_it_agrees_with_brute_force_across_many_strips(shape, k):
         points[::2, 0] = points[1::2, 1] = 0.5
     elif shape == "cores":
         points = points * rng.choice([1e-9, 1], (1200, 1)) + 50 * rng.integers(3, size=(1200, 2))
-    assert_between_the_brute_force_graphs(knn_graph(points, k), points, k)
+    assert_it_is_the_brute_force_graph(knn_graph(points, k), points, k)
 
 
 def test_without_ties_it_is_the_exact_union():
@@ -71,43 +76,55 @@ def test_without_ties_it_is_the_exact_union():
     np.testing.assert_array_equal(knn_graph(points, 2).toarray(), np.maximum(expected, expected.T))
 
 
-def test_ties_favour_no_direction_even_after_rounding_to_pixels():
-    points = (hexagons(60, 60) * [137.2, 138.5]).round()
-    first, second = knn_graph(points).nonzero()
-    step = points[first] - points[second]
-    direction = np.round(np.arctan2(step[:, 1], step[:, 0]) / (np.pi / 3)) % 3
-    np.testing.assert_allclose(np.bincount(direction.astype(int)) / len(first), 1 / 3, atol=0.03)
+def test_inside_a_lattice_rounded_to_pixels_k_from_1_to_6_gives_one_graph():
+    exact = hexagons()
+    touching = np.isclose(cdist(exact, exact), 1)
+    inner = ((exact > 3) & (exact < exact.max(axis=0) - 3)).all(axis=1)
+    for k in range(1, 7):
+        graph = knn_graph((exact * [137.2, 138.5]).round(), k).toarray()
+        np.testing.assert_allclose(graph[inner], touching[inner] * k / 6)
 
 
 @pytest.mark.parametrize(
     "move",
-    [lambda p: p * 1e-6, lambda p: p * 73.1 + [1e5, -40], lambda p: -p, lambda p: p[:, ::-1]],
-    ids=["unit", "origin", "mirror", "axes"],
+    [
+        lambda p: p * 1e-200,
+        lambda p: p * 73.1 + [1e5, -40],
+        lambda p: p * [-1, 1],
+        lambda p: p[:, :1] * [0.6, 0.8] + p[:, 1:] * [-0.8, 0.6],
+    ],
+    ids=["unit", "origin", "mirror", "rotation"],
 )
-def test_row_order_and_the_frame_do_not_matter(move):
-    points = hexagons()
-    points = points[points.sum(axis=1) > 8]
-    order = np.random.default_rng(0).permutation(len(points))
-    assert (knn_graph(move(points)[order], 2) != knn_graph(points, 2)[order][:, order]).nnz == 0
-
-
-@pytest.mark.parametrize("crowd", [2, 3, 40])
-def test_cells_at_one_position_go_by_name(crowd):
-    points = hexagons(4, 5).repeat(crowd, axis=0)
+@pytest.mark.parametrize(("crowd", "k"), [(1, 2), (3, 2), (10, 12), (50, 2)])
+def test_row_order_and_the_frame_do_not_matter(move, crowd, k):
+    points = hexagons(6, 7).repeat(crowd, axis=0)
     names = np.array([f"cell {i}" for i in range(len(points))])
     order = np.random.default_rng(0).permutation(len(points))
-    graph = knn_graph(points, 2, names=names)
-    assert (knn_graph(points[order], 2, names=names[order]) != graph[order][:, order]).nnz == 0
-    assert graph.sum(axis=1).max() <= 8  # no cell of a crowd becomes a hub
+    moved = knn_graph(move(points)[order], k, names=names[order])
+    assert (moved != knn_graph(points, k, names=names)[order][:, order]).nnz == 0
 
 
-def test_a_seed_breaks_only_the_ties_afresh_and_threads_change_nothing():
-    points = hexagons(100, 100)
+def test_dropping_a_cell_changes_only_its_surroundings():
+    points = hexagons()
+    kept = np.arange(len(points)) != 315
+    changed = (knn_graph(points[kept]) != knn_graph(points)[kept][:, kept]).nonzero()[0]
+    assert 0 < cdist(points[kept][changed], points[~kept]).max() < 2.01
+
+
+def test_thousands_of_cells_at_one_position_keep_it_sparse_and_make_no_hub():
+    points = np.vstack([hexagons(), np.full((20_000, 2), 5.2)])
+    graph = knn_graph(points, 2)
+    assert np.diff(graph.indptr).max() <= 12
+    assert graph.sum(axis=1).min() >= 2 - 1e-9
+    first, second = graph[720:, 720:].nonzero()
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.05  # rows are often sorted by label
+
+
+def test_a_seed_changes_only_the_lots_and_threads_change_nothing():
+    points = np.vstack([hexagons(150, 150), np.full((100, 2), -9)])
     graph = knn_graph(points, n_jobs=1)
     assert (knn_graph(points, n_jobs=3) != graph).nnz == 0
-    other = knn_graph(points, seed=1)
-    assert other.multiply(graph).nnz < graph.nnz / 3
-    assert (other > knn_graph(points, 6)).nnz == 0
+    assert set((knn_graph(points, seed=1) != graph).nonzero()[0]) == set(range(22_500, 22_600))
 
 
 def test_scaling_gives_rows_a_mean_of_one_and_keeps_the_ratios():

@@ -1,15 +1,17 @@
 """The neighbour graph of cells in space, and its scaling."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._runtime.threads import parallel_map, threads
 
-from .nearest import nearest_ranks
+from .nearest import nearest_weights
 
 # Memory grows with k and the search with its square; more is a slip, such as a radius.
 _MAX_K = 1000
@@ -26,10 +28,11 @@ def knn_graph(
 ) -> sparse.csr_array:
     """Join every cell to its `k` nearest on the same slide.
 
-    Distances within 2% of the k-th count as tied, and a hash of the two cells' ranks in coordinate
-    order chooses among them. So a lattice's edges favour no direction, and the graph depends on
-    neither the order of the rows, the unit nor the origin. Unless the outline of the slide is
-    symmetric, mirroring or swapping the axes leaves it alone too.
+    Each neighbour has weight 1, but those within 2% of the k-th distance are tied, and share the
+    weight of the places that are left. So only distances decide: not the order of the rows, the
+    unit, the origin or the orientation. Away from the rim of a hexagonal lattice such as Visium's,
+    `k` from 1 to 6 gives the same graph but for a factor. Where more than `k` + 36 tie, as when
+    many cells share one position, they draw lots for the places, which keeps the graph sparse.
 
     Parameters
     ----------
@@ -40,23 +43,21 @@ def knn_graph(
     slides
         The slide of each cell. No edge joins two slides.
     names
-        A NumPy array or pandas index that orders cells at one position; by default, their rows.
+        A NumPy array or pandas index from which the lots are made; by default, the rows.
     seed
-        Another seed breaks the ties afresh.
+        Another seed draws other lots.
     n_jobs
         Threads; by default all available cores.
 
     Returns
     -------
-    The symmetric 0/1 adjacency, in which cells are joined if either is a neighbour of the other.
+    Symmetric weights of at most 1: a pair has the larger of the two that its cells give each other.
 
     Examples
     --------
     >>> import spatialising as sp
-    >>> sp.model.knn_graph([[0, 0], [1, 0], [3, 0]]).toarray()
-    array([[0., 1., 0.],
-           [1., 0., 1.],
-           [0., 1., 0.]])
+    >>> sp.model.knn_graph([[0], [1], [3], [5], [6]]).toarray()[2]
+    array([0. , 0.5, 0. , 0.5, 0. ])
     """
     points = np.asarray(positions, dtype=np.float64)
     if points.ndim != 2 or not 1 <= points.shape[1] <= 3 or not len(points):
@@ -67,26 +68,24 @@ def knn_graph(
     n, k = len(points), min(int(k), len(points) - 1)
     if k > _MAX_K:
         raise ValueError(f"k is a number of neighbours, and the limit is {_MAX_K}. Try 1 to 15.")
-    index = np.int32 if 2 * n * (k + 1) < 2**31 else np.int64
-    # Each cell starts as its own neighbour, which is all that stays unfilled on a tiny slide.
-    nearest = np.repeat(np.arange(n, dtype=index), k).reshape(n, k)
 
-    def join(cells: np.ndarray) -> None:
-        if len(cells) > 1:
-            cells, ordered = _in_coordinate_order(points, cells, names)
-            found = nearest_ranks(ordered, min(k, len(cells) - 1), seed)
-            nearest[cells, : found.shape[1]] = cells.astype(index)[found]
+    def draw_lots(cells: np.ndarray) -> np.ndarray:
+        keys = cells if names is None else np.asarray(names.take(cells), str).astype(object)
+        return pd.util.hash_array(pd.util.hash_array(keys) ^ np.uint64(seed % 2**64)).view(np.int64)
+
+    def join(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        own, lots = points.take(cells, axis=0), partial(draw_lots, cells)
+        rows, columns, weights = nearest_weights(own, min(k, len(cells) - 1), lots)
+        cells = cells.astype(np.int32)
+        return cells[rows], cells[columns], weights
 
     with threads(n_jobs):
-        parallel_map(join, split_slides(slides, n))
-    nearest.sort(axis=1)
-    is_edge = (nearest != np.arange(n, dtype=index)[:, None]).ravel()
-    directed = sparse.csr_array(
-        (is_edge, nearest.ravel(), np.arange(n + 1, dtype=index) * k), shape=(n, n)
-    )
-    union = directed + directed.T
-    union.sort_indices()
-    return sparse.csr_array((np.ones(union.nnz), union.indices, union.indptr), shape=(n, n))
+        parts = parallel_map(join, [cells for cells in split_slides(slides, n) if len(cells) > 1])
+    if not parts:
+        return sparse.csr_array((n, n))
+    rows, columns, weights = map(np.concatenate, zip(*parts, strict=True))
+    directed = sparse.csr_array((weights, (rows, columns)), shape=(n, n))
+    return directed.maximum(directed.T)
 
 
 def scale_graph(graph: Any) -> sparse.csr_array:
@@ -134,28 +133,3 @@ def orient(axis: np.ndarray) -> None:
     """Mirror coordinates from 0 to at most 1 in place, to start where the cells gather."""
     if axis.mean() - axis.max() / 2 > 1e-5:  # rounding errors must not turn a symmetric slide
         np.subtract(axis.max(), axis, out=axis)
-
-
-def _in_coordinate_order(
-    points: np.ndarray, cells: np.ndarray, names: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """A slide's cells and their positions, sorted along axes that its own shape orients."""
-    axes = np.ascontiguousarray(points.take(cells, axis=0).T)
-    axes -= axes.min(axis=1, keepdims=True)
-    axes /= axes.max() or 1.0
-    # The axis of widest spread comes first. Rounding keeps floating-point noise from deciding.
-    axes = axes[np.argsort(-axes.std(axis=1).round(5), kind="stable")]
-    key = np.zeros(len(cells), dtype=np.int64)
-    bits = min(60 // len(axes), 30)
-    for axis in axes:
-        orient(axis)
-        key = (key << (bits + 1)) | np.rint(axis * 2**bits).astype(np.int64)
-    # One integer sort is several times faster than lexsort, which is left the few equal keys.
-    order = np.argsort(key)
-    same = np.diff(key[order]) == 0
-    unsettled = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
-    if len(unsettled):
-        tied = np.sort(order[unsettled])
-        by_name = tied if names is None else np.asarray(names.take(cells[tied]), dtype=str)
-        order[unsettled] = tied[np.lexsort((by_name, *axes[::-1, tied], key[tied]))]
-    return cells[order], np.ascontiguousarray(axes.take(order, axis=1).T)
