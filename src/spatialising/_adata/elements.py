@@ -48,8 +48,8 @@ def element_centroids(sdata: Any, adata: AnnData, rows: np.ndarray) -> np.ndarra
     from spatialdata.transformations import get_transformation
 
     keys = annotation(adata)
-    codes, regions = pd.factorize(read_column(adata.obs, keys["region_key"]).iloc[rows])
-    instances = read_column(adata.obs, keys["instance_key"]).to_numpy()[rows]
+    codes, regions = pd.factorize(read_column(adata.obs, keys["region_key"], rows=rows))
+    instances = read_column(adata.obs, keys["instance_key"], rows=rows).to_numpy()
     elements = {name: element for _, name, element in sdata.gen_spatial_elements()}
     for region in regions:
         if region not in elements:
@@ -67,7 +67,15 @@ def element_centroids(sdata: Any, adata: AnnData, rows: np.ndarray) -> np.ndarra
         centres = get_centroids(elements[region], coordinate_system=system).compute()
         if not centres.index.is_unique:
             raise ValueError(f"The instances of {region!r} share ids. Give each its own index.")
+        ids = pd.Index(instances[codes == code])
+        if not ids.isin(centres.index).any():
+            raise ValueError(
+                f"The ids in the table's obs[{keys['instance_key']!r}] match none of the index of "
+                f"{region!r}: they are {ids.dtype}, such as {ids.tolist()[0]!r}, and the index is "
+                f"{centres.index.dtype}, with {listing(centres.index, 2)}. "
+                "Give both the same ids, of the same type."
+            )
         axes = [axis for axis in "xyz" if axis in centres]
-        found = centres[axes].reindex(instances[codes == code])
+        found = centres[axes].reindex(ids)
         positions[codes == code, : len(axes)] = found.to_numpy(dtype=float)
     return positions

@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+# R stores a missing integer as the lowest one, and converters hand that on as a number or as text.
+R_INTEGER_NA = -(2**31)
+_R_NA_FORMS = [R_INTEGER_NA, str(R_INTEGER_NA), str(float(R_INTEGER_NA))]
+
 
 def not_found(name: object, where: str, choices: Iterable[object], remedy: str = "") -> KeyError:
     """The error for a mistyped name, which lists near matches."""
@@ -47,8 +51,13 @@ def axis_names(frame: Any) -> pd.Index:
     return frame.index if isinstance(frame, pd.DataFrame) else frame.true_index
 
 
-def read_column(frame: Any, key: str, where: str = "adata.obs") -> pd.Series:
-    """One column of `obs` or `var`, in memory. Go by position: names need not be unique."""
+def read_column(
+    frame: Any, key: str, where: str = "adata.obs", *, rows: np.ndarray | None = None
+) -> pd.Series:
+    """One column of `obs` or `var`, or some rows of it, in memory and with R's NA as missing.
+
+    Go by position: names need not be unique.
+    """
     if not pd.api.types.is_scalar(key):
         raise TypeError(f"Expected the name of a column of {where}, not a {type(key).__name__}.")
     if key not in frame.columns:
@@ -56,10 +65,23 @@ def read_column(frame: Any, key: str, where: str = "adata.obs") -> pd.Series:
     column = frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
     if column.ndim != 1:
         raise ValueError(f"{where} has several columns named {key!r}. Rename or drop the others.")
+    if rows is not None:
+        column = pd.Series(column.array.take(rows), name=key, dtype=column.dtype)
     if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
         # A nullable column can hold NaN beside NA, and calls only NA missing.
         column = pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=key)
-    return column
+    return _without_r_na(column)
+
+
+def _without_r_na(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = column.cat.categories
+        is_na = categories.isin(_R_NA_FORMS)
+        return column.cat.set_categories(categories[~is_na]) if is_na.any() else column
+    if column.dtype.kind not in "ifO":
+        return column
+    is_na = column.isin(_R_NA_FORMS if column.dtype.kind == "O" else [R_INTEGER_NA])
+    return column.mask(is_na) if is_na.any() else column
 
 
 def read_mask(frame: Any, mask: Any, axis: str) -> np.ndarray:

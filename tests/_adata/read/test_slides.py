@@ -77,7 +77,7 @@ def test_positions_that_coincide_wholesale_are_refused(refuses):
 def test_a_small_slide_on_the_lattice_of_a_large_one_is_refused(refuses):
     adata = tissue(n_slides=2)[:360].copy()
     adata.obs["who"] = adata.obs.pop("slide")
-    refuses(adata, r"33% of the cells share.*library_key.*perhaps 'who'")
+    refuses(adata, "library_key='who'")
 
 
 def test_a_graph_is_cut_between_declared_slides_unless_told_not_to(stacked, scanpy_log):

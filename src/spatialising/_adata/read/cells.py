@@ -16,8 +16,9 @@ from spatialising._tissue.patches import Patches, patches_in_space, patches_on_g
 
 from .connectivities import find_connectivity_key, read_connectivities
 from .labels import Labels, is_default, read_labels
+from .overlap import refuse_stacked
 from .positions import read_positions
-from .slides import declared_library_key, find_library_key, read_slides, refuse_stacked
+from .slides import declared_library_key, read_slides
 
 
 @dataclass(frozen=True)
@@ -142,13 +143,13 @@ def read_cells(
         raise TypeError("library_key must name the obs column of slides, or be False for just one.")
     if connectivity_key is None:
         positions = read_positions(target, rows, spatial_key)
-        if library_key is None:
-            library_key = find_library_key(adata, rows, positions)
-    elif library_key is None:
+    if library_key is None:
         library_key = declared_library_key(adata, rows)
     slides, slide_names = np.zeros(len(rows), dtype=np.int32), [""]
     if library_key is not None and library_key is not False:
         slides, slide_names = read_slides(adata, rows, library_key)
+    if positions is not None and library_key is not False:
+        refuse_stacked(adata, rows, positions, library_key, slides)
     if connectivity_key is not None:
         connectivity_key = find_connectivity_key(adata, connectivity_key)
         split = slides if len(slide_names) > 1 else None

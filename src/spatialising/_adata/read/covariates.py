@@ -54,7 +54,7 @@ def read_covariates(
 
 
 def _encode(adata: AnnData, key: str, labels: Labels, check_labels: bool) -> sparse.csc_array:
-    column = read_column(adata.obs, key).iloc[labels.rows].infer_objects()
+    column = read_column(adata.obs, key, rows=labels.rows).infer_objects()
     is_number = column.dtype.kind in "iuf"
     if is_number:
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)

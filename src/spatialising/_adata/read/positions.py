@@ -8,10 +8,12 @@ import pandas as pd
 from scipy import sparse
 
 from spatialising._adata.elements import annotation, element_centroids
-from spatialising._adata.frames import check_name, in_memory, not_found
+from spatialising._adata.frames import R_INTEGER_NA, check_name, in_memory, not_found
 from spatialising._adata.target import Target
 
 _IDENTIFIER = re.compile(r"(^|[\W_])(id|index|barcode|unnamed|in_tissue)($|[\W_])", re.IGNORECASE)
+_EXPECTED_REPEATS = 15  # chance then gives none once in three million times
+_LARGEST_COORDINATE = 1e12  # MERSCOPE's ids have 19 digits, too many for floats to keep apart
 
 
 def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
@@ -62,9 +64,35 @@ def _as_numbers(stored: Any, rows: np.ndarray, where: str) -> np.ndarray:
     if values.dtype.kind not in "iuf":
         values = _blank_to_nan(values)
     try:
-        return values.astype(np.float64, copy=False)
+        values = values.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{where} must hold only numbers ({error}).") from None
+    values[values == R_INTEGER_NA] = np.nan
+    if values.shape[1] == 3 and (column := _column_of_ids(values)) is not None:
+        raise ValueError(
+            f"Column {getattr(stored, 'columns', range(3))[column]!r} of {where} holds ids, such "
+            f"as {values[0, column]:.0f}, which would be read as a third coordinate. Drop it."
+        )
+    return values
+
+
+def _column_of_ids(values: np.ndarray) -> int | None:
+    """The one column of whole numbers that numbers the cells instead of placing them."""
+    if not np.isfinite(values).all():
+        return None
+    is_whole = [np.array_equal(axis, np.rint(axis)) for axis in values.T]
+    steps = np.diff(values, axis=0)
+    found = []
+    for j in np.flatnonzero(is_whole):
+        axis = values[:, j]
+        # Coordinates in pixels would repeat, unless the cells are few for their range.
+        should_repeat = sum(is_whole) == 1 or len(axis) ** 2 > _EXPECTED_REPEATS * 2 * np.ptp(axis)
+        # Ids may start afresh on each slide. A lattice counts up too, but along one axis at a time.
+        counts_up = np.mean((steps[:, j] == 1) & steps.all(axis=1)) > 0.5
+        is_huge = np.abs(axis).min() > _LARGEST_COORDINATE
+        if counts_up or is_huge or (should_repeat and pd.Index(axis).is_unique):
+            found.append(int(j))
+    return found[0] if len(found) == 1 and all(np.ptp(axis) for axis in values.T) else None
 
 
 def _blank_to_nan(values: np.ndarray) -> np.ndarray:
