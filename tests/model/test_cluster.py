@@ -80,3 +80,17 @@ def test_matches_one_to_one_and_only_by_resemblance():
     assert match_groups(clusters, groups) == {0: 1, 1: 0, 2: 2}
     assert match_groups(np.arange(100) % 2, groups) == {}
     assert match_groups(np.zeros(100, dtype=int), groups) == {}
+
+
+@pytest.mark.parametrize(
+    ("table", "matches"),
+    [
+        ([[30, 0], [35, 0], [35, 0], [0, 100]], {3: 1}),  # a group in three pieces
+        ([[40, 35, 30, 0], [0, 0, 0, 300]], {1: 3}),  # three groups in one cluster
+        ([[60, 12], [20, 8]], {}),  # a majority by the group's size alone
+        ([[80, 20], [20, 180]], {0: 0, 1: 1}),
+    ],
+)
+def test_a_match_needs_most_of_the_cluster_and_of_the_group(table, matches):
+    clusters, groups = np.repeat(np.argwhere(np.ones_like(table)), np.ravel(table), axis=0).T
+    assert match_groups(clusters, groups) == matches

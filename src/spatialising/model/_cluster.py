@@ -15,7 +15,6 @@ import igraph
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from threadpoolctl import threadpool_limits
@@ -28,7 +27,9 @@ N_NEIGHBORS = 15  # scanpy's default, counting the node itself
 GRID_STEP_LINE, GRID_STEP = 0.1, 0.3
 MAX_NODES = 10_000  # beyond this a sample is clustered, so time is linear in the cells
 RESOLUTION_RANGE = (1e-4, 1e4)
-MIN_CORRELATION = 0.25  # between being in a cluster and being in the group that it matches
+# Between being in a cluster and in the group that it matches. A group that holds most of the
+# tissue is the majority of any large cluster, so majorities alone are not enough.
+MIN_CORRELATION = 0.5
 
 _igraph_rng = Lock()  # igraph has one generator for the whole process
 
@@ -83,14 +84,13 @@ def agreement(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> dic
 
 
 def match_groups(clusters: NDArray[np.integer], groups: NDArray[np.integer]) -> dict[int, int]:
-    """Pair clusters with groups one to one, leaving out clusters that resemble none."""
+    """Pair each cluster with a group, if each of the two holds most cells of the other."""
     joint = sparse.coo_array((np.ones(len(clusters)), (clusters, groups))).toarray() / len(groups)
     p, q = joint.sum(axis=1), joint.sum(axis=0)
     variances = np.outer(p * (1 - p), q * (1 - q))
     correlation = (joint - np.outer(p, q)) / np.sqrt(np.maximum(variances, 1e-24))
-    correlation[correlation < MIN_CORRELATION] = 0
-    pairs = zip(*linear_sum_assignment(correlation, maximize=True), strict=True)
-    return {int(i): int(j) for i, j in pairs if correlation[i, j] > 0}
+    is_match = (2 * joint > np.maximum.outer(p, q) + 1e-12) & (correlation >= MIN_CORRELATION)
+    return {int(i): int(j) for i, j in np.argwhere(is_match)}
 
 
 def _merge_similar_cells(X: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np.intp]:

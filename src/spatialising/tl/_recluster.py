@@ -48,14 +48,15 @@ def recluster(
     table_key
         The table of a SpatialData.
     n_jobs
-        The number of threads; by default ``sc.settings.n_jobs`` if raised, else every core.
+        The number of threads; by default ``sc.settings.n_jobs`` if you set it, else every core.
     copy
         Return a changed copy instead of writing in place.
 
     Returns
     -------
     ``None``, or the copy. ``obs[key_added]`` holds the clusters, missing for cells that were not
-    fitted. A cluster that matches a group takes its name; the others are "cluster 1" and so on.
+    fitted. A cluster takes a group's name if each holds most cells of the other and the two
+    correlate by at least 0.5. The others are "cluster 1" and so on.
     ``uns[key_added]`` holds ``ari``, ``nmi``, ``resolution``, ``n_clusters`` and ``params``.
 
     Examples
