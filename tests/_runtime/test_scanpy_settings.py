@@ -1,15 +1,14 @@
 import subprocess
 import sys
-from functools import partial, partialmethod
+from functools import partialmethod
 
 import pytest
 import scanpy as sc
 from tqdm import tqdm
 
 import spatialising as sp
-from spatialising._adata import progress_bar, scanpy_threads
+from spatialising._adata import progress_bar
 from spatialising._runtime import scanpy_settings as _settings
-from spatialising._runtime.threads import thread_count, threads
 
 
 @pytest.fixture
@@ -46,16 +45,24 @@ assert "scanpy" not in sys.modules
     assert (done.returncode, done.stderr.split()) == (0, [b"WARNING:", b"loud"])
 
 
-def test_threads_follow_scanpys_setting_once_it_is_raised(request):
-    def count(context):
-        with context:
-            return thread_count()
-
-    request.addfinalizer(partial(setattr, sc.settings, "n_jobs", sc.settings.n_jobs))
-    sc.settings.n_jobs = 1
-    assert count(scanpy_threads(None)) == count(threads(None))
-    sc.settings.n_jobs = 37
-    assert (count(scanpy_threads(None)), count(scanpy_threads(3))) == (37, 3)
+def test_threads_follow_scanpys_setting_only_once_it_is_set():
+    script = """
+import os
+os.process_cpu_count, os.sched_getaffinity = lambda: 32, lambda _: set(range(32))
+from spatialising._runtime.scanpy_settings import scanpy_threads
+from spatialising._runtime.threads import thread_count
+def report(n_jobs=None):
+    with scanpy_threads(n_jobs):
+        print(thread_count())
+report()
+import scanpy as sc
+report()
+sc.settings.n_jobs = 4
+report()
+report(3)
+"""
+    alone, untouched, *chosen = subprocess.check_output([sys.executable, "-c", script]).split()
+    assert (untouched, chosen) == (alone, [b"4", b"3"])
 
 
 def test_a_short_wait_shows_no_bar(capsys, monkeypatch):

@@ -25,8 +25,8 @@ def log(level: Literal["warning", "info", "hint"], message: str) -> None:
 
 
 def scanpy_threads(n_jobs: int | None) -> AbstractContextManager[None]:
-    """The threads of one call: `n_jobs`, else scanpy's setting if raised, else every core."""
-    if n_jobs is None and (scanpy := _scanpy()) and scanpy.settings.n_jobs != 1:
+    """The threads of one call: `n_jobs`, else scanpy's setting if it was set, else every core."""
+    if n_jobs is None and (scanpy := _scanpy()) and _is_n_jobs_set(scanpy.settings):
         n_jobs = scanpy.settings.n_jobs
     return threads(n_jobs)
 
@@ -66,6 +66,12 @@ def progress_bar(description: str) -> Iterator[Progress]:
 
     with ExitStack() as stack:
         yield Progress(report)
+
+
+def _is_n_jobs_set(settings: Any) -> bool:
+    """scanpy 1.13 records which settings were assigned. Before it, the default was 1."""
+    assigned = getattr(settings, "model_fields_set", None)
+    return settings.n_jobs != 1 if assigned is None else "n_jobs" in assigned
 
 
 def _scanpy() -> Any:
