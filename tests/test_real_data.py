@@ -30,10 +30,9 @@ def run_everything(adata, labels_key, path, **options):
     return sp.get.markers(back)
 
 
-@pytest.mark.filterwarnings("ignore:The inplace keyword")  # in squidpy's reader, on pandas 3
+@pytest.mark.filterwarnings("ignore:.*squidpy.read.visium")  # to which scanpy points
 def test_a_space_ranger_folder(real_data, tmp_path):
-    sq = pytest.importorskip("squidpy")  # which also mutes the warnings of its import
-    adata = sq.read.visium(real_data / "spaceranger_small")
+    adata = sc.read_visium(real_data / "spaceranger_small")
     adata.var_names_make_unique()
     sc.pp.log1p(adata)
     # The folder has no annotation, so a gene that about half the spots express gives the labels.

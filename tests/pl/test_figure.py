@@ -47,7 +47,7 @@ def test_an_empty_selection_with_a_skipped_group(plot, options, fitted, assert_l
     sp.tl.ising_select(fitted, "domain", **options)
     assert len(fitted.uns["ising"]["selected_genes"]) == 0
     getattr(sp.pl, plot)(fitted, show=False)
-    assert ("tiny" in assert_legible(plt.gcf())) == (plot != "spatial")
+    assert "tiny" in " ".join(assert_legible(plt.gcf()))
 
 
 @pytest.mark.parametrize("plot", PLOTS)
@@ -86,7 +86,7 @@ def test_draws_on_the_axes_given(fitted):
 
 
 def test_one_axes_of_a_constrained_figure_is_divided_legibly(fitted, assert_legible):
-    figure, ax = plt.subplots(figsize=(7, 2), layout="constrained")
+    figure, ax = plt.subplots(figsize=(10, 2), layout="constrained")
     axes = sp.pl.coefficients(fitted, ax=ax, show=False)
     ax.remove()
     assert_legible(figure)

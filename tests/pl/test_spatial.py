@@ -1,3 +1,4 @@
+import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,9 +9,9 @@ import spatialising as sp
 from spatialising.pl import _maps
 
 
-def colors_at(ax, points):
+def colors_at(ax, points, dpi=200):
     """What a reader sees at these points of a map."""
-    ax.figure.set_dpi(200)
+    ax.figure.set_dpi(dpi)
     ax.figure.canvas.draw()
     picture = np.asarray(ax.figure.canvas.buffer_rgba())[::-1]
     x, y = ax.transData.transform(points).astype(int).T
@@ -28,7 +29,6 @@ def visium(shade, scale=0.1):
 def _both_ways(request, monkeypatch):
     if request.param == "pixels":
         monkeypatch.setattr(_maps, "_MAX_DOTS", 0)
-        monkeypatch.setattr(_maps, "_CELLS_PER_PIXEL", 0.31)
 
 
 @pytest.mark.usefixtures("_both_ways")
@@ -40,10 +40,9 @@ def test_each_cell_shows_its_own_value(scale, fitted):
     axes = sp.pl.spatial(fitted, ["domain", "marker_0", "ising_prob"], show=False)
     points = fitted.obsm["spatial"] * (scale or 1)
     labels, gene, suspect = (colors_at(ax, points) for ax in axes)
-    # A cell on the very edge of its pixel may be sampled just outside it.
-    assert np.mean([to_hex(c) for c in labels] == palette[fitted.obs["domain"].cat.codes]) > 0.8
+    assert np.mean([to_hex(c) for c in labels] == palette[fitted.obs["domain"].cat.codes]) > 0.98
     values = fitted[:, "marker_0"].X.toarray().ravel()
-    assert np.mean(abs(gene - plt.get_cmap()(values / values.max())).max(axis=1) < 0.02) > 0.8
+    assert np.mean(abs(gene - plt.get_cmap()(values / values.max())).max(axis=1) < 0.02) > 0.98
     assert suspect[fitted.obs["ising_prob"].argmin(), 2] < np.median(suspect[:, 2]) - 0.2
     assert axes[0].yaxis_inverted()
     assert any(image.get_array().shape == (300, 300, 3) for image in axes[0].images) == bool(scale)
@@ -54,23 +53,67 @@ def test_pixels_do_not_brighten_where_cells_are_dense(fitted, monkeypatch):
     half = fitted.n_obs // 2
     fitted.obsm["spatial"] = np.array([[0.0, 0.0]] * half + [[9.0, 9.0]] * half)
     fitted.obs["value"] = np.r_[np.resize([0.0, 1.0], half), 0.5, np.full(half - 1, np.nan)]
-    pixels = sp.pl.spatial(fitted, "value", show=False).images[0].get_array()
-    assert pixels[0, 0].tolist() == pixels[-1, -1].tolist() == list(plt.get_cmap()(0.5, bytes=True))
+    ax = sp.pl.spatial(fitted, "value", show=False)
+    np.testing.assert_allclose(
+        colors_at(ax, [[0, 0], [9, 9]]), [plt.get_cmap()(0.5)] * 2, atol=0.01
+    )
 
 
-def test_by_default_groups_take_turns_to_show_a_marker(fitted):
-    titles = [ax.get_title() for ax in sp.pl.spatial(fitted, n_genes=3, show=False)]
-    assert titles[:2] == ["domain", "suspect labels"]
-    genes, captions = zip(*(title.splitlines() for title in titles[2:]), strict=True)
-    groups = ["domain_0", "domain_1", "domain_2"]
-    assert list(fitted.var.loc[list(genes), "marker_of"]) == groups
-    assert list(captions) == [f"higher in {group}" for group in groups]
+def test_each_of_36000_cells_can_be_seen():
+    adata = sp.sim.tissue(200, 10, n_domains=2)
+    sp.tl.ising_select(adata, "domain")
+    adata = ad.concat([adata] * 180, index_unique="-", uns_merge="first")
+    adata.obsm["spatial"] = np.argwhere(np.ones((200, 180)))
+    adata.obs["chequers"] = adata.obsm["spatial"].sum(axis=1) % 2
+    with pytest.warns(UserWarning, match="stale"):
+        ax = sp.pl.spatial(adata, "chequers", cmap="gray", show=False)
+    seen = colors_at(ax, adata.obsm["spatial"], dpi=400)[:, 0].round()
+    assert np.mean(seen == adata.obs["chequers"]) > 0.98
+
+
+def test_by_default_each_group_shows_its_best_gene():
+    adata = sp.sim.tissue(1500, 40, n_domains=9, n_markers=2, n_decoys=0, fold_change=8)
+    sp.tl.ising_select(adata, "domain")
+    labels, *genes = sp.pl.spatial(adata, show=False)
+    best = [f"{genes[0]}\nhigher in {group}" for group, genes in sp.get.markers(adata).items()]
+    assert (labels.get_title(), len(labels.texts), len(best)) == ("domain", 0, 9)
+    assert [ax.get_title() for ax in genes] == best
+
+
+def test_groups_take_turns_and_those_left_out_are_named(fitted):
+    def groups(axes):
+        return list(fitted.var.loc[[ax.get_title().split()[0] for ax in axes[1:]], "marker_of"])
+
+    axes = sp.pl.spatial(fitted, groups=["domain_2", "domain_0"], n_genes=3, show=False)
+    assert groups(axes) == ["domain_2", "domain_0", "domain_2"]
+    axes = sp.pl.spatial(fitted, n_genes=1, show=False)
+    assert groups(axes) == ["domain_0"]
+    assert axes[0].texts[0].get_text() == "Not shown: 'domain_1', 'domain_2'"
+
+
+def test_a_shared_gene_names_all_its_groups_and_a_group_without_genes_is_named(fitted):
+    table = fitted.uns["ising"]["coefficients"]
+    table = table[(table["coef"] > 0) & (table["group"] != "domain_1")]
+    fitted.uns["ising"]["coefficients"] = table.drop_duplicates("group").assign(gene="marker_0")
+    labels, gene = sp.pl.spatial(fitted, show=False)
+    assert gene.get_title() == "marker_0\nhigher in domain_0, domain_2"
+    assert labels.texts[0].get_text() == "No gene for 'domain_1'"
+
+
+def test_many_layers_on_a_few_slides_keep_the_figure_narrow(assert_legible):
+    adata = sp.sim.tissue(200, 20, n_domains=2, n_slides=2)
+    sp.tl.ising_select(adata, "domain", library_key="slide")
+    axes = sp.pl.spatial(adata, ["domain", *adata.var_names[:8]], show=False)
+    assert [ax.get_title() for ax in axes[:2]] == ["domain\nslide_0", "domain\nslide_1"]
+    assert len({round(ax.get_position().x0, 3) for ax in axes}) == 4
+    assert assert_legible(axes[0].figure).count("domain_0") == 1
 
 
 def test_a_gene_selected_for_its_absence_says_so(fitted):
-    fitted.var["foreign"] = fitted.var["marker_of"] == "domain_0"
-    sp.tl.ising_select(fitted, "domain", groups="domain_1", mask_var="foreign", max_beta=0)
-    assert sp.pl.spatial(fitted, show=False)[2].get_title().endswith("\nlower in domain_1")
+    table = fitted.uns["ising"]["coefficients"]
+    table["coef"] = -abs(table["coef"])
+    _, gene = sp.pl.spatial(fitted, groups="domain_1", show=False)
+    assert gene.get_title().endswith("\nlower in domain_1")
 
 
 def test_the_colour_scale_takes_numbers_and_percentiles(fitted):

@@ -1,7 +1,6 @@
 """Maps of values on the tissue: one panel for each slide and each thing shown."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,12 @@ from numbers import Real
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, ListedColormap, Normalize
 from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+from scipy.spatial import KDTree
 
 from spatialising._adata.results.fitted_tissue import Slide
 
@@ -23,8 +23,12 @@ from ._colors import MISSING, add_legend
 from ._figure import AxesArgument, Drawn, Panels, plain
 
 _SIDE = 2.7  # inches, of a map's longer side
-_MAX_DOTS = 30_000  # beyond this, dots are smaller than the screen's pixels, and slow
-_CELLS_PER_PIXEL = 3
+_MAX_DOTS = 30_000  # more are slow to draw one by one, and are painted into a raster
+_RASTER = 800  # pixels along its longer side: a map's size in print, at 300 dpi
+_SMALLEST_DOT = 1 / 300  # of the longer side: about a pixel of the screen
+_DOT_ON_IMAGE = 0.85  # of the usual diameter, so that the tissue shows between dots
+_SAMPLE = 20_000  # cells: enough to measure how far apart they lie
+_LONGEST_ROW = 8  # panels
 
 Limit = float | str | None
 
@@ -38,6 +42,7 @@ class Layer:
     cmap: Colormap
     limits: tuple[float, float]
     legend: Mapping[str, str] | None = None  # None asks for a colour bar
+    caption: str = ""
 
     @classmethod
     def of_numbers(
@@ -84,41 +89,56 @@ def _limit(limit: Limit, values: NDArray, default: float) -> float:
     raise ValueError(f"vmin and vmax take a number or a percentile such as 'p99', not {limit!r}.")
 
 
-class _Canvas(Slide):
+@dataclass(frozen=True)
+class _Canvas:
     """A slide with the measurements that all its maps share."""
 
-    @cached_property
-    def image_key(self) -> str | None:
-        """The sharpest image whose scale is known."""
-        images, factors = self.visium.get("images", {}), self.visium.get("scalefactors", {})
-        usable = (k for k in ("hires", "lowres") if k in images and f"tissue_{k}_scalef" in factors)
-        return next(usable, None) if "spot_diameter_fullres" in factors else None
+    slide: Slide
+    size: float
 
     @cached_property
-    def scale(self) -> float:
-        """From coordinates to the units of the axes, which are the image's pixels."""
-        key = self.image_key
-        return float(self.visium["scalefactors"][f"tissue_{key}_scalef"]) if key else 1.0
+    def points(self) -> NDArray[np.floating]:
+        """The cells in the units of the axes, which are the image's pixels if there is one."""
+        slide = self.slide
+        return np.column_stack([slide.x, slide.y]) * (slide.image.scale if slide.image else 1.0)
 
     @cached_property
-    def extent(self) -> tuple[float, float]:
+    def extent(self) -> NDArray[np.floating]:
         """Width and height, never so thin that a map is a line."""
-        width, height = np.ptp(self.x), np.ptp(self.y)
-        least = max(width, height) / 50 or 1.0
-        return max(width, least), max(height, least)
+        extent = np.array([np.ptp(axis) for axis in self.points.T])
+        return extent.clip(extent.max() / 50 or 1.0)
 
     @cached_property
-    def spacing(self) -> float:
-        """The distance between cells, were they spread evenly."""
-        return float(np.sqrt(np.prod(self.extent) / len(self.cells)))
+    def diameter(self) -> float:
+        """Of a dot. Dots that reach half way to the sixth nearest leave few gaps."""
+        n = len(self.points)
+        sample = self.points[np.random.default_rng(0).choice(n, min(n, _SAMPLE), replace=False)]
+        spacing = np.median(KDTree(sample).query(sample[:1000], [7])[0]) * np.sqrt(len(sample) / n)
+        even = np.sqrt(self.extent.prod() / n)  # the spacing of cells that fill the whole map
+        spacing = min(spacing or even, 1.3 * even) * (_DOT_ON_IMAGE if self.slide.image else 1)
+        return self.size * max(spacing, _SMALLEST_DOT * self.extent.max())
 
     @cached_property
-    def pixels(self) -> tuple[NDArray[np.intp], tuple[int, int], float]:
-        """Each cell's pixel in a raster of the slide, the raster's shape, and a pixel's side."""
-        side = max(self.spacing * _CELLS_PER_PIXEL**0.5, max(self.extent) / 1000)
-        column, row = (((v - v.min()) / side).astype(np.intp) for v in (self.x, self.y))
-        shape = row.max() + 1, column.max() + 1
-        return row * shape[1] + column, shape, side
+    def bounds(self) -> NDArray[np.floating]:
+        """The map's left and top, then its right and bottom."""
+        margin = 0.02 * self.extent.max() + self.diameter / 2
+        return np.array([(x.min() - margin, x.max() + margin) for x in self.points.T]).T
+
+    @cached_property
+    def raster(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The patch that each cell lies in, and the patch that each pixel shows, or -1.
+
+        A patch is a pixel that holds cells, and spreads over the empty ones within their dot.
+        """
+        sides = self.bounds[1] - self.bounds[0]
+        counts = np.ceil(_RASTER * sides / sides.max()).astype(np.intp)
+        column, row = ((self.points - self.bounds[0]) * (counts / sides)).astype(np.intp).T
+        is_empty = np.ones(counts[::-1], dtype=bool)
+        is_empty[row, column] = False
+        patches = np.cumsum(~is_empty).reshape(is_empty.shape) - 1
+        distance, nearest = distance_transform_edt(is_empty, return_indices=True)
+        is_covered = distance <= self.diameter / 2 * _RASTER / sides.max()
+        return patches[row, column], np.where(is_covered, patches[*nearest], -1)
 
 
 def draw_maps(
@@ -133,91 +153,88 @@ def draw_maps(
     """Draw every layer on every slide; by default several slides get a row each."""
     if not (isinstance(size, Real) and 0 < size < np.inf):
         raise ValueError(f"size must be a positive number, not {size!r}.")
-    n_panels = len(slides) * len(layers)
-    if ncols is None:
-        even_rows = ceil(n_panels / ceil(n_panels / 4))
-        ncols = len(layers) if min(len(slides), len(layers)) > 1 else even_rows
-    canvases = [_Canvas(**vars(slide)) for slide in slides]
-    shape = np.max([np.divide(slide.extent, max(slide.extent)) for slide in canvases], axis=0)
+    canvases = [_Canvas(slide, size) for slide in slides]
+    places, ncols = _arrange(len(slides), len(layers), ncols, is_free=ax is None)
+    shape = np.max([canvas.extent / canvas.extent.max() for canvas in canvases], axis=0)
     width, height = _SIDE * shape.clip(0.4)
-    panels = Panels(n_panels, size=(width, height), ncols=ncols, ax=ax)
-    with_legend = canvases[0 if len(layers) > 1 else min(ncols, len(slides)) - 1]
-    for i, axis in enumerate(panels.axes):
-        slide, layer = canvases[i // len(layers)], layers[i % len(layers)]
-        _draw_map(axis, slide, layer, size)
-        name = f"slide {slide.name}" if re.fullmatch(r"[-\d.]+", slide.name) else slide.name
+    panels = Panels(places.size, size=(width, height), ncols=ncols, ax=ax)
+    for (i, j), place in np.ndenumerate(places):
+        axis, layer, name = panels.axes[place], layers[j], slides[i].name
+        _draw_map(axis, canvases[i], layer)
+        name = f"slide {name}" if re.fullmatch(r"[-\d.]+", name) else name
         titles = layer.title.splitlines() + [name] * (len(slides) > 1)
         axis.set_title("\n".join(plain(title, 30) for title in titles), fontsize="medium")
         if layer.legend is None:
             bar = axis.inset_axes((1.02, 0.2, 0.035, 0.6))
             axis.figure.colorbar(ScalarMappable(Normalize(*layer.limits), layer.cmap), cax=bar)
             bar.tick_params(labelsize="small")
-        elif layer.legend and slide is with_legend:
+        elif layer.legend and place == _end_of_first_row(places[:, j], ncols):
             add_legend(axis, layer.legend)
+        if layer.caption and i == 0:
+            caption = "\n".join(plain(line, 40) for line in layer.caption.splitlines())
+            axis.text(0, -0.02, caption, transform=axis.transAxes, va="top", size="small")
     return panels.finish(show)
 
 
-def _draw_map(ax: Axes, slide: _Canvas, layer: Layer, size: float) -> None:
-    margin = 0.02 * max(slide.extent) + slide.spacing / 2
-    left, right = slide.scale * np.array([slide.x.min() - margin, slide.x.max() + margin])
-    top, bottom = slide.scale * np.array([slide.y.min() - margin, slide.y.max() + margin])
-    if len(slide.cells) > _MAX_DOTS:
-        _draw_pixels(ax, slide, layer)
-    else:
-        inches = np.divide(ax.bbox.size, ax.figure.dpi)
-        points_per_unit = 72 * min(inches / [right - left, bottom - top])
-        _draw_dots(ax, slide, layer, size, points_per_unit)
+def _arrange(
+    n_slides: int, n_layers: int, ncols: int | None, *, is_free: bool
+) -> tuple[NDArray[np.intp], int]:
+    """The panel of each slide and layer, and the number of panels in a row."""
+    n = n_slides * n_layers
+    places = np.arange(n).reshape(n_slides, n_layers)
+    if ncols is not None:
+        return places, ncols
+    if min(n_slides, n_layers) == 1:
+        return places, ceil(n / ceil(n / 4))
+    if is_free and n_layers > max(_LONGEST_ROW, n_slides):  # a layer's slides stand side by side
+        return places.reshape(n_layers, n_slides).T, n_slides * max(1, 4 // n_slides)
+    return places, n_layers
+
+
+def _end_of_first_row(places: NDArray[np.intp], ncols: int) -> int:
+    return places[places // ncols == places[0] // ncols][-1]
+
+
+def _draw_map(ax: Axes, canvas: _Canvas, layer: Layer) -> None:
+    if image := canvas.slide.image:
+        ax.imshow(image.pixels, cmap="gray", origin="upper")
+    values = layer.values[canvas.slide.cells]
+    (_draw_pixels if len(values) > _MAX_DOTS else _draw_dots)(ax, canvas, layer, values)
+    (left, top), (right, bottom) = canvas.bounds
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
 
 
-def _draw_dots(ax: Axes, slide: _Canvas, layer: Layer, size: float, points_per_unit: float) -> None:
-    """Hand squidpy an object of its own: it edits what it is given, and needs it in memory."""
-    values = layer.values[slide.cells]
+def _draw_dots(ax: Axes, canvas: _Canvas, layer: Layer, values: NDArray) -> None:
     order = np.argsort(np.nan_to_num(values, nan=-np.inf)) if layer.legend is None else slice(None)
-    cells = AnnData(obs=pd.DataFrame({"value": values[order]}, np.arange(len(values)).astype(str)))
-    cells.obsm["spatial"] = np.column_stack([slide.x, slide.y])[order]
-    if slide.image_key:
-        cells.uns["spatial"] = {"slide": slide.visium}
-        style = {"img_res_key": slide.image_key, "size": 1.3 * size}
-    else:
-        # squidpy's marker is half as wide as matplotlib's usual one.
-        style = {"shape": None, "size": (2 * size * slide.spacing * points_per_unit) ** 2}
-    with warnings.catch_warnings():
-        # squidpy's own use of other libraries, about which a user can do nothing.
-        warnings.filterwarnings("ignore", ".* is not a valid key", SyntaxWarning)
-        warnings.filterwarnings("ignore", ".*(obs_vector|set_bad).*deprecated")
-        import squidpy as sq
-
-        sq.pl.spatial_scatter(
-            cells,
-            color="value",
-            library_id="slide",
-            cmap=layer.cmap,
-            norm=Normalize(*layer.limits),
-            na_color=MISSING,
-            colorbar=False,
-            linewidths=0,
-            ax=ax,
-            **style,
-        )
+    inches = np.divide(ax.bbox.size, ax.figure.dpi)
+    points_per_unit = 72 * min(inches / np.ptp(canvas.bounds, axis=0))
+    x, y = canvas.points[order].T
+    ax.scatter(
+        x,
+        y,
+        s=(canvas.diameter * points_per_unit) ** 2,
+        c=values[order],
+        marker="o",
+        cmap=layer.cmap,
+        norm=Normalize(*layer.limits),
+        linewidths=0,
+        plotnonfinite=True,
+    )
 
 
-def _draw_pixels(ax: Axes, slide: _Canvas, layer: Layer) -> None:
-    """Show in each pixel one cell's category, or its cells' mean: a maximum grows with density."""
-    pixel, shape, side = slide.pixels
-    values, shown = layer.values[slide.cells], np.full(shape[0] * shape[1], np.nan)
+def _draw_pixels(ax: Axes, canvas: _Canvas, layer: Layer, values: NDArray) -> None:
+    """Show in each patch one cell's category, or its cells' mean: a maximum grows with density."""
+    patch, pixels = canvas.raster
+    shown = np.full(patch.max() + 1, np.nan)
     if layer.legend is None:
         known = np.isfinite(values)
-        sums = np.bincount(pixel[known], values[known], len(shown))
-        counts = np.bincount(pixel[known], minlength=len(shown))
+        sums = np.bincount(patch[known], values[known], len(shown))
+        counts = np.bincount(patch[known], minlength=len(shown))
         np.divide(sums, counts, out=shown, where=counts > 0)
     else:
-        shown[pixel] = values
+        shown[patch] = values
     colors = layer.cmap(Normalize(*layer.limits)(shown), bytes=True)
-    colors[np.bincount(pixel, minlength=len(shown)) == 0] = 0
-    if slide.image_key:
-        ax.imshow(slide.visium["images"][slide.image_key])
-    x, y = slide.x.min(), slide.y.min()
-    extent = slide.scale * np.array([x, x + side * shape[1], y + side * shape[0], y])
-    ax.imshow(colors.reshape(*shape, 4), extent=tuple(extent), interpolation="nearest")
+    colors = np.vstack([colors, np.zeros(4, np.uint8)])  # the last, -1, is transparent
+    (left, top), (right, bottom) = canvas.bounds
+    ax.imshow(colors[pixels], extent=(left, right, bottom, top), origin="upper")

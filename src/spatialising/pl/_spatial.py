@@ -3,22 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
 from typing import Any
 
 import pandas as pd
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 
 from spatialising._adata import Target, gene_names, read_gene_symbols, read_result, read_selection
+from spatialising._adata.frames import listing
 from spatialising._adata.results.clusters import clusters_key
 from spatialising._adata.results.fitted_tissue import FittedTissue
 
-from ._colors import category_colors, default_colors
+from ._colors import category_colors, fill_colors
 from ._figure import AxesArgument, Drawn, check_at_least
 from ._groups import GroupsArgument, choose_groups, in_words
 from ._maps import Layer, Limit, draw_maps
 
 SUSPECT = LinearSegmentedColormap.from_list("suspect", ["#e8e8e8", "#f4a04d", "#a50f15"])
+_MAX_PANELS = 200  # of the default figure: more take minutes to draw
+_MAX_NAMED = 30  # groups in a caption
 
 
 def spatial(
@@ -42,11 +44,10 @@ def spatial(
     ax: AxesArgument = None,
     show: bool | None = None,
 ) -> Drawn:
-    """Map the labels, how suspect each is, and the leading selected genes, slide by slide.
+    """Map the labels and each group's best gene, slide by slide.
 
     The maps show the fitted cells, over the slide's image if it has one, and a gene's colour scale
-    is the same on every slide. They are drawn by :func:`squidpy.pl.spatial_scatter`, except that a
-    slide of over 30,000 cells is drawn as pixels, each the mean of a few cells.
+    is the same on every slide. Groups without a map are named below the labels.
 
     Parameters
     ----------
@@ -56,9 +57,8 @@ def spatial(
         Genes or ``obs`` columns to map instead. ``f"{key}_prob"`` gives the map of suspect labels,
         which shows one minus that column: the model's probability of any other label.
     groups, n_genes
-        Without `color`, map `n_genes` genes of these groups: by default six, or two on several
-        slides, of all groups. Groups take turns, and give the genes that are higher in them first.
-        Each title says for which groups the gene was selected.
+        Without `color`, map the genes of these groups, by default all. Given `n_genes`, they take
+        turns until that many genes are shown. Each title says whose gene it is.
     library_id
         The slides to draw; by default all.
     library_key, spatial_key
@@ -71,28 +71,28 @@ def spatial(
         The colour map of genes and numeric columns, and its ends: numbers, or percentiles such as
         ``"p99"``.
     ncols
-        Panels in a row. By default up to four, but several slides get a row each.
+        Panels in a row. By default up to four, but several slides get a row each, or with
+        many genes a column.
 
     Examples
     --------
     >>> import spatialising as sp
     >>> adata = sp.sim.tissue(600, 60, n_domains=2, n_markers=1)
     >>> sp.tl.ising_select(adata, "domain")
-    >>> axes = sp.pl.spatial(adata, ["domain", "marker_0", "ising_prob"], show=False)
-    >>> [ax.get_title() for ax in axes]
-    ['domain', 'marker_0', 'suspect labels']
+    >>> [ax.get_title().splitlines()[0] for ax in sp.pl.spatial(adata, show=False)]
+    ['domain', 'marker_0', 'marker_1']
+    >>> sp.pl.spatial(adata, "ising_prob", show=False).get_title()
+    'suspect labels'
     """
     target = Target(adata, table_key=table_key)
     result = read_selection(target.adata, key)
     tissue = FittedTissue(target, key, result["params"])
     slides = tissue.slides(library_id, library_key=library_key, spatial_key=spatial_key, img=img)
     if color is None:
-        if n_genes is None:
-            n_genes = 6 if len(slides) == 1 else 2
-        check_at_least(0, n_genes=n_genes)
-        columns = [result["params"]["labels_key"], f"{key}_prob"]
-        genes = _leading_genes(tissue, result, groups)[:n_genes]
-        shown = [(name, False) for name in columns] + [(gene, True) for gene in genes]
+        most = max(1, _MAX_PANELS // len(slides) - 1)
+        owners, caption = _best_genes(tissue, result, groups, n_genes, most)
+        genes = list(owners)
+        shown = [(result["params"]["labels_key"], False)] + [(gene, True) for gene in genes]
     elif groups is not None or n_genes is not None:
         raise ValueError("Pass either color, or groups and n_genes to choose the genes, not both.")
     else:
@@ -104,7 +104,7 @@ def spatial(
 
     titles = read_gene_symbols(target.adata, genes, gene_symbols)
     if color is None:
-        titles = [f"{t}\n{_selected_for(result, g)}" for t, g in zip(titles, genes, strict=True)]
+        titles = [f"{title}\n{owners[gene]}" for title, gene in zip(titles, genes, strict=True)]
     values = tissue.expression(genes, gene_symbols)
     shade = partial(Layer.of_numbers, cmap=cmap, limits=(vmin, vmax))
     of_genes = map(shade, titles, values)
@@ -112,6 +112,8 @@ def spatial(
         next(of_genes) if is_gene else _column_layer(tissue, key, name, shade)
         for name, is_gene in shown
     ]
+    if color is None:
+        layers[0] = replace(layers[0], caption=caption)
     return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
 
 
@@ -162,10 +164,7 @@ def recluster(
     labels_key = result["params"]["labels_key"]
     labels, clusters = tissue.categories(labels_key), tissue.categories(key_added)
     colors = category_colors(adata, labels_key, labels.categories)
-    unmatched = [name for name in clusters.categories if name not in colors]
-    spare = default_colors(len(colors) + len(unmatched))
-    spare = [color for color in spare if color not in colors.values()] + spare
-    colors.update(zip(unmatched, spare, strict=False))
+    colors |= fill_colors(colors, clusters.categories)
     count = len(result["selected_genes"])
     title = f"{count} gene{'s' * (count != 1)} alone: ARI {summary['ari']:.2f}"
     left = Layer.of_categories(labels_key, labels, colors)
@@ -175,28 +174,44 @@ def recluster(
     return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
 
 
-def _leading_genes(
-    tissue: FittedTissue, result: Mapping[str, Any], groups: GroupsArgument
-) -> list[str]:
-    """The selected genes that the object still has, with the groups taking turns."""
+def _best_genes(
+    tissue: FittedTissue,
+    result: Mapping[str, Any],
+    groups: GroupsArgument,
+    n_genes: int | None,
+    most: int,
+) -> tuple[dict[str, str], str]:
+    """The genes to map, each with the groups that it stands for, and a caption on the others."""
     listed = result["groups"]["group"] if groups is None else groups
-    queues = []
-    for group in choose_groups(tissue.adata, result, listed):
-        table = group.rows(result["coefficients"])  # strongest first
-        queues.append((table.loc[table["coef"] > 0, "gene"], table.loc[table["coef"] < 0, "gene"]))
-    turns = (chain(*zip_longest(*of_one_sign)) for of_one_sign in zip(*queues, strict=True))
-    present = gene_names(tissue.adata, result)
-    return [gene for gene in dict.fromkeys(chain(*turns)) if gene in present]
+    names = [group.name for group in choose_groups(tissue.adata, result, listed)]
+    table = result["coefficients"]  # each group's best first
+    table = table[table["group"].isin(names) & table["gene"].isin(gene_names(tissue.adata, result))]
+    table = table.assign(is_lower=table["coef"] < 0).sort_values("is_lower", kind="stable")
+    table["turn"] = table.groupby("group", observed=True).cumcount()
+    table["place"] = pd.Index(names).unique().get_indexer(table["group"])
+    table = table.sort_values(["is_lower", "turn", "place"])
+    if n_genes is None:
+        table, n_genes = table[table["turn"] == 0], most
+    check_at_least(0, n_genes=n_genes)
+    genes = table["gene"].unique()[:n_genes]
+    shown = table[table["gene"].isin(genes) & ((table["turn"] == 0) | ~table["gene"].duplicated())]
 
+    def owners(rows: pd.DataFrame) -> str:
+        return "\n".join(
+            f"{'lower' if is_lower else 'higher'} in "
+            + ", ".join(in_words(result, name) for name in side)
+            for is_lower, side in rows.groupby("is_lower")["group"]
+        )
 
-def _selected_for(result: Mapping[str, Any], gene: str) -> str:
-    """The groups in which a gene is higher, else those in which it is lower, strongest first."""
-    table = result["coefficients"][result["coefficients"]["gene"] == gene]
-    is_higher = (table["coef"] > 0).any()
-    table = table[(table["coef"] > 0) == is_higher].sort_values("coef", ascending=not is_higher)
-    groups = [in_words(result, name) for name in table["group"]]
-    more = f" and {len(groups) - 2} more" if len(groups) > 2 else ""
-    return f"{'higher' if is_higher else 'lower'} in {', '.join(groups[:2])}{more}"
+    with_genes, with_maps = set(table["group"]), set(shown["group"])
+    absent = {
+        "No gene for": [name for name in names if name not in with_genes],
+        "Not shown:": [name for name in names if name in with_genes - with_maps],
+    }
+    caption = "\n".join(
+        f"{why} {listing(some, _MAX_NAMED)}" for why, some in absent.items() if some
+    )
+    return {gene: owners(shown[shown["gene"] == gene]) for gene in genes}, caption
 
 
 def _column_layer(tissue: FittedTissue, key: str, name: str, shade: Callable[..., Layer]) -> Layer:

@@ -9,13 +9,13 @@ import pandas as pd
 
 from spatialising._adata.frames import (
     axis_names,
-    in_memory,
     listing,
     not_found,
     read_column,
     read_gene_symbols,
 )
 from spatialising._adata.read.expression import expression_source
+from spatialising._adata.read.images import Image, lone_slide_name, read_images
 from spatialising._adata.read.labels import factorize, group_name
 from spatialising._adata.read.positions import read_positions
 from spatialising._adata.read.slides import find_library_key, read_slides
@@ -26,13 +26,13 @@ from spatialising._runtime.scanpy_settings import scanpy_threads
 
 @dataclass(frozen=True)
 class Slide:
-    """The cells of one slide, and its entry of ``uns["spatial"]`` if it has one."""
+    """The cells of one slide, and its image if it has one."""
 
     name: str
     cells: np.ndarray  # indices into the fitted cells
     x: np.ndarray
     y: np.ndarray
-    visium: Mapping[str, Any]
+    image: Image | None = None
 
 
 class FittedTissue:
@@ -95,37 +95,26 @@ class FittedTissue:
             library_key = self.params.get("library_key")
         if library_key is None and self.params.get("connectivity_key"):
             library_key = find_library_key(self.adata, self.rows, positions)  # never looked for
-        libraries = self.adata.uns.get("spatial", {})
         if isinstance(library_key, str):
             codes, names = read_slides(self.adata, self.rows, library_key)
         else:
-            codes, names = np.zeros(len(self.rows), np.int8), [self._only_library(libraries)]
-        if len(names) == len(libraries) == 1:
-            libraries = dict(zip(names, libraries.values(), strict=True))
+            codes = np.zeros(len(self.rows), np.int8)
+            names = [lone_slide_name(self.adata, self.rows)]
 
         wanted = names
         if library_id is not None:
             listed = library_id if pd.api.types.is_list_like(library_id) else [library_id]
             wanted = [group_name(name) for name in listed] or names
-        slides = []
         for name in wanted:
             if name not in names:
                 raise not_found(name, "the slides", names)
+        # Only obsm["spatial"] is known to count in the image's pixels.
+        has_images = img and spatial_key == "spatial"
+        images = read_images(self.adata, wanted) if has_images else [None] * len(wanted)
+        slides = []
+        for name, image in zip(wanted, images, strict=True):
             cells = np.flatnonzero(codes == names.index(name))
             x = positions[cells, 0]
             y = positions[cells, 1] if positions.shape[1] > 1 else np.zeros_like(x)
-            # Only obsm["spatial"] is known to count in the image's pixels.
-            entry = libraries.get(name) if img and spatial_key == "spatial" else None
-            visium = in_memory(entry) if isinstance(entry, Mapping) else {}
-            slides.append(Slide(name, cells, x, y, visium))
+            slides.append(Slide(name, cells, x, y, image))
         return slides
-
-    def _only_library(self, libraries: Mapping[str, Any]) -> str:
-        """The name of a lone slide. One cut from a larger object keeps the others' images."""
-        if len(libraries) < 2:
-            return next(iter(libraries), "")
-        for key in self.adata.obs.columns.drop_duplicates(keep=False):
-            column = read_column(self.adata.obs, key).iloc[self.rows]
-            if column.dtype.kind == "O" and column.iloc[0] in libraries and column.nunique() == 1:
-                return column.iloc[0]
-        return ""
