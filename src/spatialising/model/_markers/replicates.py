@@ -16,6 +16,11 @@ def fills_whole_units(inside: np.ndarray, outside: np.ndarray) -> bool:
     return bool(np.minimum(inside, outside).sum() <= _STRAYS * min(inside.sum(), outside.sum()))
 
 
+def holds_both(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """Which samples have enough cells on both sides, strays apart."""
+    return (np.minimum(inside, outside) >= MIN_CELLS) & (not fills_whole_units(inside, outside))
+
+
 @dataclass(frozen=True)
 class Replicates:
     """The samples of one comparison. No sample is both `paired` and `whole`."""
@@ -39,18 +44,21 @@ def find_replicates(
     A sample with both sides is only ever compared with itself. So whatever sets the samples that
     hold a group apart from those that lack it cannot pass for a difference within them.
     """
-    has_both = np.minimum(inside, outside) >= MIN_CELLS
-    if has_both.sum() < 2 or fills_whole_units(inside, outside):
-        has_both[:] = False
+    has_both = holds_both(inside, outside)
+    has_both &= has_both.sum() >= 2
     whole = np.flatnonzero(~has_both & (np.maximum(inside, outside) >= MIN_CELLS))
     is_inside = (inside > outside)[whole]
     nuisance, problem = np.ones((len(whole), 1)), "samples"
     if 2 <= is_inside.sum() <= len(whole) - 2:
-        nuisance = orth(nuisance if covariates is None else np.c_[nuisance, covariates[whole]], 1e-7)
+        nuisance = orth(
+            nuisance if covariates is None else np.c_[nuisance, covariates[whole]], 1e-7
+        )
         if np.allclose(nuisance @ (nuisance.T @ is_inside), is_inside, atol=1e-4):
             problem = "confounded"
         else:
             problem = "covariates" if nuisance.shape[1] + 1 == len(whole) else ""
     used = slice(0 if problem else None)
     problem = "" if has_both.any() else problem
-    return Replicates(np.flatnonzero(has_both), whole[used], is_inside[used], nuisance[used], problem)
+    return Replicates(
+        np.flatnonzero(has_both), whole[used], is_inside[used], nuisance[used], problem
+    )

@@ -15,7 +15,7 @@ from .replicates import Replicates
 
 # Added to a sample's mean, as a share of the gene's overall mean, so that a sample in which a gene
 # is hardly seen shows no effect rather than a wild one.
-OFFSET = 0.1
+_OFFSET = 0.1
 # The variance of logarithms between samples that the weights start from, and the least that they
 # assume: however many cells a sample has, it stands for others only to within about 5%.
 _FIRST_DISPERSION, _LEAST_DISPERSION = 0.1, 0.003
@@ -63,11 +63,16 @@ def compare_samples(
 def _estimate(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
     """Fit the first column of `design`. `totals` has one or two sides, by samples, by genes."""
     n, sums, squares = totals
-    mean, mean_square = (part.sum(axis=(0, 1)) / n.sum() for part in (sums, squares))
-    varies = mean_square - mean**2 > 1e-6 * mean_square  # by more than float32 rounds
+    mean, mean_square, of_means = (
+        part.sum(axis=(0, 1)) / n.sum() for part in (sums, squares, sums**2 / n)
+    )
+    variance = mean_square - mean**2
+    varies = variance > 1e-12 * mean_square
     result = np.zeros(len(mean)), np.ones(len(mean)), np.ones(len(mean))
     if varies.any():
-        unit = mean[varies] if are_shares else np.sqrt((mean_square - mean**2)[varies])
+        # The spread within sides leaves the effect out. It can be 0 for a gene that varies.
+        spread = np.maximum(mean_square - of_means, 0.01 * variance)
+        unit = mean[varies] if are_shares else np.sqrt(spread[varies])
         scaled = Totals(n, sums[..., varies] / unit, squares[..., varies] / unit**2)
         for of_all, part in zip(result, _fit(scaled, design, are_shares), strict=True):
             of_all[varies] = part
@@ -75,7 +80,7 @@ def _estimate(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate
 
 
 def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
-    """`_estimate` for genes that vary, with a mean of 1 if shares and else a variance of 1."""
+    """`_estimate` for genes that vary, with a mean of 1 if shares and else a spread of 1."""
     n, sums, squares = totals
     n_sides, df = len(n), len(design) - design.shape[1]
     scatter = np.maximum(squares - sums**2 / n, 0)
@@ -85,7 +90,7 @@ def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
     # Were the sides alike, each would have its sample's mean, or a lone side that of all samples.
     axis = 0 if n_sides == 2 else 1
     alike = np.average(sums / n, axis, np.broadcast_to(1 / of_side, sums.shape), keepdims=True)
-    scale = alike + OFFSET if are_shares else 1.0
+    scale = alike + _OFFSET if are_shares else 1.0
     change = (sums / n - alike) / scale
     noise_if_alike = noise * alike / scale**2 if are_shares else noise
 
@@ -102,7 +107,8 @@ def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
         step = (residual - df).sum() / (n_sides * weights * (1 - leverage)).sum()
         dispersion = max(dispersion + step, _LEAST_DISPERSION)
 
-    moderated, total_df = moderate(residual / df, df, np.log(of_gene))
+    rarity = np.log(of_gene) if are_shares else np.zeros(len(of_gene))
+    moderated, total_df = moderate(residual / df, df, rarity)
     # Samples can agree by chance, as when all lack a rare gene. The cells' own noise is a floor,
     # both as it would be were the sides alike and as it is seen.
     noise_seen = scatter / (n * (n - 1)) / (scale * (1 + bend * change.clip(0))) ** 2

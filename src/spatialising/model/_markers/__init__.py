@@ -1,0 +1,1 @@
+"""The marker test: within slides, and across samples."""
