@@ -99,6 +99,13 @@ def test_cells_without_an_element_are_refused():
         sp.tl.ising_select(sdata, "domain")
 
 
+def test_ids_of_another_type_than_the_elements_are_refused():
+    sdata = build()
+    sdata["table"].obs["id"] = sdata["table"].obs["id"].astype(str)
+    with pytest.raises(ValueError, match=r"obs\['id'\] match none of the index.*same type"):
+        sp.tl.ising_select(sdata, "domain")
+
+
 def test_copy_gives_another_spatialdata():
     sdata = build()
     before = snapshot(sdata["table"])

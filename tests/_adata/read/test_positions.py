@@ -5,6 +5,7 @@ from scipy import sparse
 from tools import snapshot, tissue
 
 import spatialising as sp
+from spatialising._adata import Target, read_positions
 
 
 def shuffled(adata):
@@ -63,7 +64,7 @@ def test_cells_at_one_position_do_not_depend_on_their_order(tool, adata):
     tool.assert_same(tool(shuffled(adata)), tool(adata))
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, None, ""])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, None, "", -(2.0**31), "-2147483648"])
 def test_missing_coordinates_are_refused_with_their_count(refuses, adata, bad):
     positions = adata.obsm["spatial"].astype(float if isinstance(bad, float) else object)
     positions[:7, 0] = positions[:2, 1] = bad
@@ -80,6 +81,37 @@ def test_what_is_not_coordinates_is_refused(refuses, adata):
     refuses(adata, "spatial_key must name", spatial_key=["x", "y"])
     adata.obsm["X_spatial"] = adata.obsm.pop("spatial")
     refuses(adata, "Did you mean 'X_spatial'.*spatial_key")
+
+
+IDS = {
+    "counted": np.arange(300),
+    "shuffled, with gaps": np.random.default_rng(0).choice(900, 300, replace=False),
+    "afresh in each field": np.arange(300) % 50 + 1,
+    "of 19 digits": 3_000_000_000_100_100_001 + 7 * np.arange(300),
+}
+
+
+@pytest.mark.parametrize("ids", IDS)
+@pytest.mark.parametrize("kind", [int, str])
+def test_ids_are_not_read_as_a_coordinate(ids, kind):
+    adata = tissue(layout="scattered")
+    x, y = adata.obsm["spatial"].T
+    for table in {"cell": IDS[ids].astype(kind), "x": x, "y": y}, {"x": x // 1, "y": y // 1}:
+        adata.obsm["spatial"] = pd.DataFrame(
+            table | {"cell": IDS[ids].astype(kind)}, adata.obs_names
+        )
+        with pytest.raises(ValueError, match=r"Column 'cell'.*holds ids"):
+            read_positions(Target(adata), np.arange(300))
+
+
+def test_whole_numbers_that_are_coordinates_are_not_taken_for_ids(adata):
+    rng = np.random.default_rng(0)
+    voxels = np.indices((5, 6, 10)).reshape(3, -1).T
+    stack = np.column_stack([rng.random((300, 2)), np.arange(300) // 30])
+    clouds = [rng.integers(10**digits, size=(300, 3)) for digits in range(1, 8) for _ in range(9)]
+    for xyz in voxels, stack, *clouds:
+        adata.obsm["spatial"] = xyz
+        np.testing.assert_array_equal(read_positions(Target(adata), np.arange(300)), xyz)
 
 
 @pytest.mark.needs("k")

@@ -119,10 +119,12 @@ def _scatter(design: sparse.csc_array) -> np.ndarray:
 
 def _independent_columns(design: sparse.csc_array) -> np.ndarray:
     """The columns that add something to the intercept and to the columns before them."""
-    left = _scatter(design)
-    variance, kept = left.diagonal().copy(), []
-    for j in range(len(left)):
-        if left[j, j] > _REDUNDANT * variance[j]:
+    scatter = _scatter(design)
+    factor = np.zeros_like(scatter)  # Cholesky's, with a column for each one that is kept
+    kept: list[int] = []
+    for j in range(len(scatter)):
+        left = scatter[j:, j] - factor[j:, : len(kept)] @ factor[j, : len(kept)]
+        if left[0] > _REDUNDANT * scatter[j, j]:
+            factor[j:, len(kept)] = left / np.sqrt(left[0])
             kept.append(j)
-            left[j:, j:] -= np.outer(left[j:, j], left[j, j:] / left[j, j])
     return np.array(kept, dtype=int)

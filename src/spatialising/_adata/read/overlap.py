@@ -30,8 +30,8 @@ _CLOSEST_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)
 _MAX_RATIO = 0.25
 _MAX_P_VALUE = 1e-5  # after Bonferroni's correction for the columns tried
 _SHUFFLES = 8
-# On one lattice the third neighbour is about as near as the first, and any periodic column, such as
-# Visium's array_col, would pass for sections.
+# On one lattice the third neighbour is about as near as the first, and any periodic column would
+# pass for sections.
 _LATTICE_RATIO = 0.75
 _STRAY_SHARE = 0.1  # of a tile's cells, which may lie in the margin that it shares with the next
 _FEW_CELLS = 30  # may cross a border by chance
@@ -94,8 +94,8 @@ def refuse_stacked(
 
 
 def _nearest_pairs(positions: np.ndarray, slides: np.ndarray) -> _Pairs:
-    n = len(positions)
-    probed = np.sort(np.random.default_rng(0).choice(n, min(n, _PROBED_CELLS), replace=False))
+    rng, n = np.random.default_rng(0), len(positions)
+    probed = np.sort(rng.choice(n, min(n, _PROBED_CELLS), replace=False))
     if positions.shape[1] == 3:
         counts = [len(np.unique(axis)) for axis in positions[probed].T]
         if min(counts) <= len(probed) / 10:  # a stack, whose planes are apart in any unit
@@ -109,7 +109,7 @@ def _nearest_pairs(positions: np.ndarray, slides: np.ndarray) -> _Pairs:
     probed = tree.indices[probed]  # as random as before, and twice as fast in the tree's order
     distances, found = tree.query(positions[probed], 4)
     nearest = np.where(found[:, 0] == probed, found[:, 1], found[:, 0])
-    order = distances[:, 1].argsort(kind="stable")
+    order = np.lexsort((rng.random(len(probed)), distances[:, 1]))  # no direction wins a tie
     order = order[slides[probed[order]] == slides[nearest[order]]]
     return _Pairs(
         np.array([probed, nearest])[:, order], slides[probed[order]], distances[order, 1::2]
@@ -117,15 +117,22 @@ def _nearest_pairs(positions: np.ndarray, slides: np.ndarray) -> _Pairs:
 
 
 def _groupings(adata: AnnData, ends: np.ndarray) -> dict[Any, np.ndarray]:
-    """The codes at these rows (-1 where missing) of each column that could name sections."""
+    """For each column that could name sections, its ranks at these rows; -1 where missing."""
     rows, places = np.unique(ends.ravel(), return_inverse=True)
     columns = {}
     for key in slide_like_first(adata):
         with suppress(TypeError):  # lists and other values that cannot be compared
-            codes = pd.factorize(read_column(adata.obs, key, rows=rows))[0]
+            codes, values = pd.factorize(read_column(adata.obs, key, rows=rows))
             if 0 < np.ptp(codes) < ends.shape[1] / 10:  # barcodes and measurements have more
-                columns[key] = codes.astype(np.int16)[places].reshape(ends.shape)
-    return columns
+                ranks = np.append(pd.factorize(values, sort=True)[0], -1).astype(np.int16)
+                columns[key] = ranks[codes][places].reshape(ends.shape)
+    return {key: codes for key, codes in columns.items() if not _is_coordinate(codes)}
+
+
+def _is_coordinate(codes: np.ndarray) -> bool:
+    """Whether neighbours mostly differ, but only by a step or two, as in Visium's array_col."""
+    steps = np.abs(codes[0] - codes[1])
+    return bool(2 * np.count_nonzero(steps) > len(steps) and steps.mean() < codes[0].std() / 4)
 
 
 def _kept_apart(pairs: _Pairs, columns: dict[Any, np.ndarray]) -> list[Any]:
@@ -174,8 +181,8 @@ def _is_interleaved(codes: np.ndarray, n_cells: int) -> bool:
 
 def _is_nested(adata: AnnData, rows: np.ndarray, keys: list[Any], library_key: str) -> bool:
     """Whether each group of `keys` lies within one slide, so that they alone name the sections."""
-    *inner, outer = (read_column(adata.obs, key, rows=rows).array for key in [*keys, library_key])
-    return bool(pd.Series(outer).groupby(inner, observed=True).nunique().max() == 1)
+    *inner, outer = (read_column(adata.obs, key, rows=rows) for key in [*keys, library_key])
+    return bool(outer.groupby(inner, observed=True).nunique().max() == 1)
 
 
 def _overlap_message(keys: list[Any], library_key: str | None, is_finer: bool) -> str:
