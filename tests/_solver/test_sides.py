@@ -99,7 +99,6 @@ def test_the_grid_starts_where_the_first_allowed_gene_enters():
 def test_where_no_gene_can_enter_the_null_model_still_ranks_them(side, lambdas):
     path = solve(ising(np.where(np.arange(60) == 0, side, 0).astype(np.int8)), lambdas)
     assert [len(step.features) for step in path.steps] == [0] * len(lambdas or [None])
-    assert not len(path.problem.store.fetched)
     assert (path.feature_scores.argmin(), path.feature_scores.argmax()) == (0, 1)
 
 

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from tools import snapshot, tissue
 
 import spatialising as sp
-from spatialising.model._select.resamples import Resamples
+from spatialising.model._select import stability
 from spatialising.tl import _ising_stability
 
 
@@ -13,13 +15,13 @@ def stored(adata, name="frequencies"):
 
 
 @pytest.fixture
-def splits(monkeypatch):
+def halves(monkeypatch):
     """Collects the resamples that reach the model."""
     seen, tally = [], _ising_stability.tally_selections
 
-    def spy(matrix, codes, lambdas, splits, *arguments, **options):
-        seen.extend(splits)
-        return tally(matrix, codes, lambdas, splits, *arguments, **options)
+    def spy(matrix, codes, graph, lambdas, halves, *arguments, **options):
+        seen.extend(halves)
+        return tally(matrix, codes, graph, lambdas, halves, *arguments, **options)
 
     monkeypatch.setattr(_ising_stability, "tally_selections", spy)
     return seen
@@ -57,24 +59,28 @@ def test_the_seed_decides_and_threads_do_not(selected):
     assert not table().equals(table(rng=1))
 
 
-def test_halves_are_blocks_and_each_pair_breaks_the_ties_afresh(selected, splits):
+def test_halves_are_blocks(selected, halves):
     sp.tl.ising_stability(selected, n_resamples=6)
     first, second = selected.obsp["ising_connectivities"].nonzero()
-    for half, other in (split.halves for split in splits):
+    for half, other in zip(halves[::2], halves[1::2], strict=True):
         assert (half != other).all()
         assert 0.3 < half.mean() < 0.7
         assert np.mean(half[first] == half[second]) > 0.75
-    graphs = [split.graph() for split in splits]
-    assert graphs[0].multiply(graphs[1]).nnz < graphs[0].nnz / 2
+
+
+def test_no_half_counts_more_than_max_genes(adata):
+    sp.tl.ising_select(adata, "domain", max_genes=1)
+    sp.tl.ising_stability(adata, n_resamples=8)
+    assert stored(adata).groupby("group")["frequency"].sum().max() == 1
 
 
 @pytest.mark.parametrize(("n_slides", "unit"), [(9, "blocks"), (10, "slides")])
-def test_many_slides_are_resampled_whole(splits, n_slides, unit):
+def test_many_slides_are_resampled_whole(halves, n_slides, unit):
     adata = tissue(n_obs=60, n_slides=n_slides)
     sp.tl.ising_select(adata, "domain", library_key="slide")
     sp.tl.ising_stability(adata, n_resamples=2)
     assert stored(adata, "params")["unit"] == unit
-    inside = np.bincount(adata.obs["slide"].cat.codes, splits[0].halves[0])
+    inside = np.bincount(adata.obs["slide"].cat.codes, halves[0])
     assert (set(inside) == {0, 60}) == (unit == "slides")
 
 
@@ -104,7 +110,10 @@ def test_a_group_in_one_place_is_counted_where_it_lies_with_a_warning(adata, sca
 
 
 def test_resamples_that_did_not_converge_are_left_out_aloud(selected, scanpy_log, monkeypatch):
-    monkeypatch.setattr(Resamples, "converged", np.arange(8) > 2)
+    def fail_three(*arguments, fit=stability.fit_subsets):
+        return ((i, half, replace(step, converged=half > 2)) for i, half, step in fit(*arguments))
+
+    monkeypatch.setattr(stability, "fit_subsets", fail_three)
     sp.tl.ising_stability(selected, n_resamples=8)
     assert list(stored(selected, "groups")["n_resamples"]) == [5] * 3
     assert "left out 3 unconverged resamples" in scanpy_log()

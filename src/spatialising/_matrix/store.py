@@ -1,6 +1,7 @@
 """The columns that the solver is working on, held in memory for all its problems to share."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,16 @@ class ColumnStore:
         """The columns of X that are held."""
         return np.flatnonzero(self.number >= 0)
 
+    @cached_property
+    def is_in_single_range(self) -> bool:
+        """Whether X's products and coefficients stay far from the ends of single precision."""
+        spread = self.matrix.moments.weight
+        return bool((abs(np.log10(spread[spread > 0])) < 15).all())
+
     def keep_only(self, columns: np.ndarray) -> None:
         """Give back the memory of all other columns of X. Those that stay keep their numbers."""
-        leaving = np.setdiff1d(self.fetched, columns)
+        if not len(leaving := np.setdiff1d(self.fetched, columns)):
+            return
         self._bounds[self.number[leaving]], self.number[leaving] = 0, -1
         starts, stops = self._bounds[:, 0].astype(np.int64), self._bounds[:, -1].astype(np.int64)
         pointers = np.append(0, stops - starts).cumsum()

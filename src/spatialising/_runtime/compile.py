@@ -19,7 +19,16 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     The cache notices edits to the kernel's own file only, so keep its helpers in that file.
     """
+    if numba.config.DISABLE_JIT:
+        return _refuse
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # numba found nowhere to write
         return numba.njit(**_OPTIONS)(function)
+
+
+def _refuse(*_: Any) -> None:
+    raise RuntimeError(
+        "spatialising needs numba's compiler, as its kernels use SIMD registers that Python "
+        "lacks. Unset the environment variable NUMBA_DISABLE_JIT and start Python again."
+    )

@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+_EACH_LANE = np.arange(LANES)
 
 _operation: Any = intrinsic(prefer_literal=True)  # kernels call these without the first argument
 
@@ -40,6 +41,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     memory = np.zeros(size + 64, np.uint8)
     first = -memory.ctypes.data % 64
     return memory[first : first + size].view(dtype).reshape(shape)
+
+
+def fill_lanes(columns: np.ndarray) -> np.ndarray:
+    """Up to `LANES` entries along the last axis, with the last one repeated in the spare lanes."""
+    return columns.take(_EACH_LANE, axis=-1, mode="clip")
 
 
 @_operation

@@ -4,7 +4,7 @@ A response holds the labels and knows three things about their predictors η, wh
 array an output: the loss and its slope (in lanes), and the expected curvature.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,18 +46,32 @@ def binary_terms(margin: Any, robustness: float) -> tuple[Any, Any, Any]:
 
 
 @dataclass(frozen=True)
-class Binary:
-    """Labels of ±1, with one predictor. `weights` weigh the cells and average 1."""
+class _Weighted:
+    """`weights` weigh the cells and average 1, as does each column of `lane_weights`.
+
+    Those give each lane its own loss. The curvature, which only guides the steps, ignores them.
+    """
 
     labels: np.ndarray
     weights: np.ndarray
+    lane_weights: np.ndarray | None = field(default=None, kw_only=True)
+
+    def _cells(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        weights = self.weights if self.lane_weights is None else self.lane_weights
+        return self.labels[rows], weights[rows]
+
+
+@dataclass(frozen=True)
+class Binary(_Weighted):
+    """Labels of ±1, with one predictor."""
+
     robustness: float = 0.0
     n_outputs = 1
 
     def to_slopes(self, predictors: np.ndarray, rows: slice) -> np.ndarray:
         """Overwrite the predictors of `rows` with slopes, and return each lane's summed loss."""
         room, total = np.zeros((2, _BATCH, LANES), predictors.dtype), np.zeros(LANES)
-        cells = self.labels[rows], self.weights[rows]
+        cells = self._cells(rows)
         _binary_slopes(predictors, *cells, self.robustness, *room, total)
         return total
 
@@ -74,18 +88,16 @@ class Binary:
 
 
 @dataclass(frozen=True)
-class Potts:
+class Potts(_Weighted):
     """Labels 0 … K − 1, with K predictors and probabilities in proportion to exp(2η)."""
 
-    labels: np.ndarray
-    weights: np.ndarray
     n_outputs: int
     robustness: float = 0.0
 
     def to_slopes(self, predictors: np.ndarray, rows: slice) -> np.ndarray:
         """Overwrite the predictors of `rows` with slopes, and return each lane's summed loss."""
         room, total = np.empty((self.n_outputs, LANES), predictors.dtype), np.zeros(LANES)
-        cells = self.labels[rows], self.weights[rows]
+        cells = self._cells(rows)
         _potts_slopes(predictors, *cells, self.robustness, room, total)
         return total
 
@@ -127,6 +139,13 @@ def _dispersion(predictors: np.ndarray, response: Response) -> float:
     return float(variance / curvature) if min(variance, curvature) > 0 else 1.0
 
 
+@register_jitable(forceinline=True)
+def _weight(weights: np.ndarray, row: int) -> Any:
+    if weights.ndim == 1:  # decided when it is compiled
+        return weights[row]
+    return load(weights, row, LANES)
+
+
 @kernel
 def _binary_slopes(
     predictors: np.ndarray,
@@ -148,7 +167,7 @@ def _binary_slopes(
             store(losses, pair, loss)
             store(slopes, pair, slope)
         for i in range(count):
-            weight = weights[first + i]
+            weight = _weight(weights, first + i)
             store(predictors, first + i, labels[first + i] * weight * load(slopes, i, LANES))
             summed = summed + weight * load(losses, i, LANES)
     store(total, 0, summed)
@@ -189,9 +208,10 @@ def _potts_slopes(
             loss = loss / (1 + robustness)
         else:
             to_power, mass, own_power, loss = inverse, zero + 1, zero + 1, -log_own
-        scale, shift = 2 * weights[i], (own_power - mass) * inverse
+        weight = _weight(weights, i)
+        scale, shift = 2 * weight, (own_power - mass) * inverse
         for c in range(n_outputs):
             slope = load(powers, c, LANES) * to_power + load(predictors, c * n + i, LANES) * shift
             store(predictors, c * n + i, scale * slope)
         store(predictors, own, load(predictors, own, LANES) - scale * own_power)
-        store(total, 0, load(total, 0, LANES) + weights[i] * loss)
+        store(total, 0, load(total, 0, LANES) + weight * loss)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spatialising._runtime.lanes import LANES
+from spatialising._runtime.lanes import LANES, fill_lanes
 
 from .hessian import hessian
 from .objective import Objective
@@ -36,8 +36,9 @@ def lasso(
     objective: Objective, start: np.ndarray, weights: np.ndarray, lambdas: np.ndarray, tol: float
 ) -> Solution:
     """Minimise with the features' `weights` times one λ a lane, to within `tol` of that λ."""
+    start, lambdas = fill_lanes(start), fill_lanes(lambdas)
     weights = np.append(np.zeros(objective.problem.n_free), weights)
-    penalty = Penalty(np.outer(weights / objective.scale, lambdas), *objective.bounds())
+    penalty = Penalty(np.outer(weights / objective.scale, lambdas), *fill_lanes(objective.bounds()))
     units = (objective.scale / np.where(weights > 0, weights, 1))[:, None]
     offset = objective.offset[:, None]
 
@@ -59,9 +60,20 @@ def uncentre(gradient: np.ndarray, offset: np.ndarray, drift: np.ndarray) -> np.
     return gradient + (np.clip(offset, -_MAX_OFFSET, _MAX_OFFSET) * drift).reshape(gradient.shape)
 
 
-def refit(objective: Objective, start: np.ndarray, penalty: Penalty, tol: float = 1e-3) -> Solution:
-    """Minimise to within about `tol` standard errors."""
-    n = objective.problem.store.n_rows
+def refit(
+    objective: Objective,
+    start: np.ndarray,
+    bounds: np.ndarray,
+    ridge: np.ndarray | float = 0.0,
+    tol: float = 1e-3,
+) -> Solution:
+    """Minimise without an L1 penalty, to within about `tol` standard errors.
+
+    `start` and the `bounds` have a column for each fit, or one for all. There can be as many fits
+    as a `Solution` has columns, and the last is repeated in any that are spare.
+    """
+    n, start = objective.problem.store.n_rows, fill_lanes(start)
+    penalty = Penalty(0 * start, *fill_lanes(bounds), np.reshape(ridge, (-1, 1)))
     return minimise(objective, start, penalty, lambda loss: tol * np.sqrt((loss + 1e-12) / n))
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from spatialising._matrix import ColumnStore
 from spatialising._runtime.compile import kernel
-from spatialising._runtime.lanes import LANES, aligned_zeros, load, store
+from spatialising._runtime.lanes import LANES, aligned_zeros, fill_lanes, load, store
 from spatialising._runtime.threads import parallel_map
 
 from .losses import Response
@@ -40,12 +40,6 @@ class Problem:
     @property
     def n_free(self) -> int:
         return self.response.n_outputs * (1 + len(self.covariates)) + 1
-
-    def steepness(self, gradient: np.ndarray, features: Any = slice(None)) -> np.ndarray:
-        """How fast the loss falls as each of `features` leaves 0 for a side that it may take."""
-        if self.sides is None:
-            return abs(gradient)
-        return np.maximum(-self.sides[features] * gradient, 0)
 
 
 class Objective:
@@ -86,20 +80,17 @@ class Objective:
         n_spans = max(self.n_entries // _SPAN_ENTRIES, -(-store.n_rows // _SPAN_ROWS))
         self.spans = store.spans(n_spans)
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The problem's lower and upper bounds, for each lane."""
-        bounds = np.full((2, self.size, LANES), np.inf) * [[[-1]], [[1]]]
-        index = self.shared_index
-        bounds[:, index] = np.array(self.problem.shared_bounds)[:, None] * self.scale[index]
-        if not self.problem.fit_intercept:
+    def bounds(self) -> np.ndarray:
+        """The problem's lower and upper bounds, as (2, parameters, 1)."""
+        problem, index = self.problem, self.shared_index
+        lower, upper = bounds = np.full((2, self.size), np.inf) * [[-1], [1]]
+        bounds[:, index] = np.multiply(problem.shared_bounds, self.scale[index])
+        if not problem.fit_intercept:
             bounds[:, :index] = 0
-        if self.problem.sides is not None:
-            sides, (lower, upper) = (
-                self.problem.sides[self.features],
-                bounds[:, self.problem.n_free :],
-            )
-            lower[sides >= 0], upper[sides <= 0] = 0, 0
-        return bounds[0], bounds[1]
+        if problem.sides is not None:
+            sides = problem.sides[self.features]
+            lower[problem.n_free :][sides >= 0] = upper[problem.n_free :][sides <= 0] = 0
+        return bounds[:, :, None]
 
     def coefficients(self, point: np.ndarray) -> np.ndarray:
         """One point, in the units of the columns as they are stored."""
@@ -122,6 +113,10 @@ class Objective:
         n = self.problem.store.n_rows
         return loss / n, self._contract(raw) / n
 
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        """That of the mean loss, at one point."""
+        return self.evaluate(fill_lanes(point[:, None]), self.precision())[1][:, 0]
+
     def scores_dot(self, slopes: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """S @ `directions`, where S holds each row's gradient. `slopes` are (outputs, rows)."""
         coef = self._expand(directions).astype(slopes.dtype)
@@ -134,17 +129,6 @@ class Objective:
         parallel_map(fill, self.spans)
         return out
 
-    def scores_transpose_dot(self, slopes: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Sᵀ @ `right`, which is (rows, `LANES`)."""
-
-        def part(span: slice) -> np.ndarray:
-            by_output = aligned_zeros((len(slopes), *right[span].shape), slopes.dtype)
-            for slope, out in zip(slopes[:, span], by_output, strict=True):
-                _add_scaled(slope, right[span], out)
-            return self._transpose_dot(by_output, span)
-
-        return self._contract(np.sum(parallel_map(part, self.spans), axis=0))
-
     def slopes(self, points: np.ndarray, dtype: Any, rows: slice) -> np.ndarray:
         """The derivative of each row's loss in its predictors, as (outputs, rows, `LANES`)."""
         span = self.problem.store.cover(rows)
@@ -154,7 +138,7 @@ class Objective:
 
     def predictors(self, point: np.ndarray) -> np.ndarray:
         """η at one point, as (outputs, rows)."""
-        coef = self._expand(point[:, None]).repeat(LANES, axis=1).astype(self.precision())
+        coef = fill_lanes(self._expand(point[:, None])).astype(self.precision())
         parts = parallel_map(lambda span: self._predict(coef, span)[:, :, 0].copy(), self.spans)
         return np.concatenate(parts, axis=1)
 
@@ -164,7 +148,7 @@ class Objective:
         offset = max(abs(self.offset).max(), self.problem.store.matrix.moments.largest_offset / 30)
         noise = 4e-7 + 2e-5 / self.problem.store.n_rows**0.5  # the latter averages out over rows
         is_enough = offset < 30 and accuracy > noise * max(1, offset / 8)
-        return np.float32 if is_enough else np.float64
+        return np.float32 if is_enough and self.problem.store.is_in_single_range else np.float64
 
     def design(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each output, its parameters and their scaled columns, as (parameters, rows)."""

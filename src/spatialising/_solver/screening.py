@@ -1,6 +1,7 @@
 """Which features the next batch of λ is likely to need."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +16,25 @@ _FEW_ENTRIES, _FEW_A_ROW = 2**20, 72  # the latter are about what a fit holds fo
 
 
 class Screen:
-    """Forecasts from the gradients, per unit of penalty weight, of the latest checked steps."""
+    """Forecasts from the latest checked gradients, which have an entry for each of `candidates`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._moments, self._steepness = problem.store.matrix.moments, problem.steepness
+    def __init__(self, problem: Problem, candidates: np.ndarray) -> None:
+        self._moments, self._candidates = problem.store.matrix.moments, candidates
+        self._sides = None if problem.sides is None else problem.sides[candidates]
         self._seen: deque[tuple[float, np.ndarray]] = deque(maxlen=5)
+
+    def steepness(self, gradient: np.ndarray, places: Any = slice(None)) -> np.ndarray:
+        """How fast the loss falls as each candidate leaves 0 for a side that it may take."""
+        if self._sides is None:
+            return abs(gradient)
+        return np.maximum(-self._sides[places] * gradient, 0)
 
     def observe(self, lambda_: float, gradient: np.ndarray) -> None:
         self._seen.append((lambda_, gradient))
 
     def violators(self, excess: np.ndarray, working: np.ndarray) -> np.ndarray:
         """The features outside `working` that violate optimality at the latest step: the worst."""
-        excess[working] = 0
-        found = np.flatnonzero(excess > 0)
-        return self._best(found, excess, working, _ROOM_FOR_VIOLATORS + len(working))
+        return self._best(excess, working, _ROOM_FOR_VIOLATORS + len(working))
 
     def likely(self, lambdas: np.ndarray, kept: np.ndarray, room: int) -> np.ndarray:
         """Up to `room` features that may join those `kept` at `lambdas`, the likeliest first."""
@@ -36,36 +42,38 @@ class Screen:
         self._seen = deque([(latest, new)], self._seen.maxlen)
         # Between changes of the active set, gradients are nearly linear in λ.
         self._slope = (new - old) / (latest - before) if latest < before else 0 * new
-        outlook = self._outlook(slice(None), lambdas[-1])
-        outlook[kept] = 0
-        return self._best(np.flatnonzero(outlook > _LIKELY), outlook, kept, room)
+        return self._best(self._outlook(slice(None), lambdas[-1]) - _LIKELY, kept, room)
 
     def expected(self, features: np.ndarray, lambda_: float) -> np.ndarray:
         """Those of the `likely` features that may have joined by `lambda_`."""
-        return features[self._outlook(features, lambda_) > _LIKELY]
+        return features[self._outlook(self._candidates.searchsorted(features), lambda_) > _LIKELY]
 
-    def _outlook(self, features: np.ndarray | slice, lambda_: float) -> np.ndarray:
-        latest, gradient = self._seen[-1][0], self._seen[-1][1][features]
-        forecast = gradient + self._slope[features] * min(lambda_ - latest, 0)
-        return np.maximum(
-            self._steepness(forecast, features) / lambda_,
-            self._steepness(gradient, features) / latest,
-        )
+    def _outlook(self, places: np.ndarray | slice, lambda_: float) -> np.ndarray:
+        latest, gradient = self._seen[-1][0], self._seen[-1][1][places]
+        forecast = gradient + self._slope[places] * min(lambda_ - latest, 0)
+        then, now = self.steepness(forecast, places), self.steepness(gradient, places)
+        return np.maximum(then / lambda_, now / latest)
 
-    def _best(
-        self, found: np.ndarray, merit: np.ndarray, kept: np.ndarray, room: int
-    ) -> np.ndarray:
-        """The best of those `found`, less copies of a column: they would split its effect."""
-        if not len(found):
+    def _best(self, merit: np.ndarray, kept: np.ndarray, room: int) -> np.ndarray:
+        """The best with some `merit`, less copies of a column: they would split its effect."""
+        known = self._candidates.searchsorted(kept)
+        merit[known] = 0
+        if not len(found := np.flatnonzero(merit > 0)):
             return found
-        features = np.append(kept, found)  # of several copies, the first counts
-        outputs, columns = np.divmod(features, len(self._moments.sd))
+        places = np.append(known, found)  # of several copies, the first counts
+        outputs, columns = np.divmod(self._candidates[places], len(self._moments.sd))
         # Scaling or shifting a column changes neither of these.
         shape = self._moments.sd[columns] / self._moments.weight[columns] + outputs
-        size = np.log(self._steepness(self._seen[-1][1][features], features) + 1e-30)
+        size = np.log(self.steepness(self._seen[-1][1][places], places) + 1e-30)
         first = np.unique(shape.round(5) + 1j * size.round(4), return_index=True)[1]
-        new = features[np.sort(first[first >= len(kept)])]
-        return new[np.argsort(-merit[new], kind="stable")[:room]]
+        new = places[np.sort(first[first >= len(known)])]
+        return self._candidates[new[np.argsort(-merit[new], kind="stable")[:room]]]
+
+
+def are_few(store: ColumnStore, columns: np.ndarray) -> bool:
+    """Whether these columns are small beside X."""
+    entries = store.matrix.moments.n_entries
+    return bool(entries[columns].sum() <= max(_SMALL_SHARE * entries.sum(), _FEW_ENTRIES))
 
 
 def affordable(

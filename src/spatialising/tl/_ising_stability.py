@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ from spatialising._adata import (
 from spatialising._tissue.blocks import graph_blocks, grid_blocks, halve
 from spatialising.model._checks import as_count
 from spatialising.model._select.select import Settings
-from spatialising.model._select.stability import Split, Tally, tally_selections
+from spatialising.model._select.stability import Tally, tally_selections
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -42,16 +43,17 @@ def ising_stability(
 ) -> "AnnData | SpatialData | None":
     """Select again on random halves of the tissue, and count how often each gene comes back.
 
-    A half is made of whole spatial blocks, or of whole slides if there are ten or more, and the
-    graph's ties are broken afresh for it. A marker holds wherever its group lies; a gene that only
-    happens to follow part of the group's outline does not.
+    A half is made of whole spatial blocks, or of whole slides if there are ten or more. A marker
+    holds wherever its group lies; a gene that only happens to follow part of the group's outline
+    does not.
 
     Parameters
     ----------
     adata
         An object that :func:`ising_select` has run on, with all the genes that it chose from.
     key
-        The `key_added` of that selection. Its model, layer, masks, slides and covariates apply.
+        The `key_added` of that selection. Its model, layer, masks, slides, covariates and
+        `max_genes` apply.
     n_resamples
         How many halves to fit.
     rng
@@ -81,47 +83,33 @@ def ising_stability(
     n_resamples, generator = as_count(n_resamples, "n_resamples"), np.random.default_rng(rng)
     selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
     chosen = selection.params
-    settings = Settings.of_follow_up(chosen)
+    settings = replace(Settings.of_follow_up(chosen), max_genes=chosen.get("max_genes"))
     lambdas = selection.result["groups"].set_index("group")["lambda"]
 
     tallies: dict[str, Tally] = {}
     with scanpy_threads(n_jobs), progress_bar("resampling") as progress:
         cells, expression = selection.cells, selection.candidates()
-        coefficients = selection.result["coefficients"]
-
-        def columns(group: str) -> np.ndarray:
-            return expression.find(coefficients["gene"][coefficients["group"] == group])
-
         unit, draw_blocks = _blocks(selection, generator)
         halves = []
         for _ in range(0, n_resamples, 2):
             half = halve(draw_blocks(), cells.codes, generator)
             halves += [half, ~half]
         del halves[n_resamples:]
-        seeds = generator.integers(1, 2**31, len(halves)).tolist()
 
         comparisons = cells.comparisons()
         for done, (subset, tested) in enumerate(comparisons):
             part, matrix = cells.take(subset), expression.matrix
-            splits = [
-                Split(
-                    [half[subset] for half in halves[i : i + 2]],
-                    partial(part.graph, chosen["k"], seed=seeds[i]),
-                )
-                for i in range(0, n_resamples, 2)
-            ]
             is_pair = len(cells.groups) == 2  # one fit serves both
             code = {group: cells.groups.index(tested[0] if is_pair else group) for group in tested}
             found = tally_selections(
                 matrix if part is cells else matrix.take_rows(subset),
                 part.codes,
+                part.graph(chosen["k"]),
                 {code[group]: lambdas[group] for group in tested},
-                splits,
+                [half[subset] for half in halves],
                 settings,
                 selection.covariates(part),
                 joint=chosen["multiclass"] == "potts" and not is_pair,
-                patches=part.patches(selection.target),
-                selected={code[group]: columns(group) for group in tested},
                 progress=progress.part(done, len(comparisons)),
             )
             tallies |= {group: found[code[group]] for group in tested}

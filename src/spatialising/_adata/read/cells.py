@@ -32,7 +32,7 @@ class Cells(Labels):
     slide_names: list[str]
     settings: dict[str, Any]  # how they were read, for `params`
 
-    def graph(self, k: int, *, seed: int = 0) -> sparse.csr_array:
+    def graph(self, k: int) -> sparse.csr_array:
         """The scaled graph among these cells: the user's own, or else the `k` nearest."""
         check_k(k)
         graph = self.connectivities
@@ -40,7 +40,7 @@ class Cells(Labels):
             assert self.positions is not None
             names = _Names(self.obs_names, self.rows)
             slides = self.slides if len(self.slide_names) > 1 else None
-            graph = knn_graph(self.positions, k, slides=slides, names=names, seed=seed)
+            graph = knn_graph(self.positions, k, slides=slides, names=names)
         if graph.nnz == 0:
             raise ValueError(
                 "The graph has no edges among the cells to fit. Check that connectivity_key names "

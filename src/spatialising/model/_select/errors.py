@@ -5,74 +5,55 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spatialising._matrix import lane_multiplier
-from spatialising._runtime.lanes import LANES, aligned_zeros
 from spatialising._solver.hessian import hessian
 from spatialising._solver.objective import Objective
+from spatialising._solver.sandwich import score_variances
 
 from .refit import ridge
 
+_ROUNDING = 1e-6  # of the Hessian, which is summed in single precision
+_FELT = 0.01  # the share of an estimate's precision from which the ridge is said to carry it
+
 
 class Errors(NamedTuple):
-    """Standard errors of the parameters, in the units of their columns."""
+    """Standard errors of β and the genes, in the units of their columns; NaN for the rest."""
 
     se: np.ndarray
     has_edge_term: bool
-    separated: bool
+    separated: bool  # whether one of those estimates rests on the ridge
 
 
 def standard_errors(
     objective: Objective, point: np.ndarray, graph: sparse.csr_array, estimated: np.ndarray
 ) -> Errors:
-    """The sandwich H⁻¹ (SᵀS + SᵀBS) H⁻¹ for the `estimated` parameters; the others get NaN.
+    """The sandwich H⁻¹ (SᵀS + SᵀBS) H⁻¹, where only the `estimated` parameters vary.
 
-    S holds each cell's score and B marks the graph's edges: only neighbours' scores correlate.
+    S holds each cell's score and B marks the graph's edges: only neighbours' scores correlate,
+    whatever the weight of their edge.
     """
-    n, free = objective.problem.store.n_rows, np.ix_(estimated, estimated)
-    prior, flat = np.diag(n * ridge(objective)), objective.flat_directions().astype(np.float64)
-    curvature = n * hessian(objective, objective.predictors(point)).astype(np.float64) + prior
+    n, se = objective.problem.store.n_rows, np.full(objective.size, np.nan)
+    is_wanted = np.arange(objective.size) >= objective.problem.n_free
+    is_wanted[objective.shared_index] = True
+    if not len(wanted := np.flatnonzero(is_wanted & estimated)):
+        return Errors(se, has_edge_term=True, separated=False)
+
+    prior, flat = n * ridge(objective), objective.flat_directions().astype(np.float64)
+    curvature = n * hessian(objective, objective.predictors(point)).astype(np.float64)
+    curvature += np.diag(prior + _ROUNDING * curvature.diagonal() + 1e-12)
     # Coefficients that only count against each other are taken to sum to zero.
     curvature += curvature.diagonal().max() * flat.T @ flat
-    inverse = np.linalg.pinv(curvature[free], 1e-7, hermitian=True)
+    inverse = (np.arange(objective.size)[:, None] == wanted).astype(np.float64)  # its columns
+    inverse[estimated] = np.linalg.solve(
+        curvature[np.ix_(estimated, estimated)], inverse[estimated]
+    )
 
-    points, dtype = point[:, None].repeat(LANES, axis=1), objective.precision()
-    slopes = np.empty((objective.problem.response.n_outputs, n), dtype)
-    for span in objective.spans:
-        slopes[:, span] = objective.slopes(points, dtype, span)[..., 0]
     # Scores sum to zero, so where most pairs are neighbours the edge term only cancels the rest.
-    has_edge_term = graph.nnz <= n**1.5
-    if has_edge_term:
-        ones = (graph.data != 0).astype(np.float32)
-        edges = sparse.csr_array((ones, graph.indices, graph.indptr), shape=(n, n))
-        middle = (_score_products(objective, slopes, edges) + prior)[free]
-        values = np.linalg.eigvalsh(middle)
-        has_edge_term = values.min(initial=0) >= -1e-6 * values.max(initial=0)
-    if not has_edge_term:
-        edges = sparse.csr_array((n, n), dtype=np.float32)
-        middle = (_score_products(objective, slopes, edges) + prior)[free]
-
-    se = np.full(objective.size, np.nan)
-    se[estimated] = np.sqrt(abs(((inverse @ middle) * inverse).sum(axis=1)))
-    separated = (prior[free] * inverse).max(initial=0) > 0.01
+    is_sparse = graph.nnz <= n**1.5
+    edges = graph if is_sparse else sparse.csr_array((n, n))
+    marks = (edges.data != 0).astype(np.float32), edges.indices, edges.indptr
+    own, between = score_variances(objective, point, inverse, sparse.csr_array(marks, (n, n)))
+    own += prior @ inverse**2
+    has_edge_term = is_sparse and (own + between > 0).all()
+    se[wanted] = np.sqrt(own + between * has_edge_term)
+    separated = (prior[wanted] * inverse[wanted].diagonal()).max() > _FELT
     return Errors(se / objective.scale, bool(has_edge_term), bool(separated))
-
-
-def _score_products(
-    objective: Objective, slopes: np.ndarray, edges: sparse.csr_array
-) -> np.ndarray:
-    """SᵀS + SᵀBS, eight columns at a time. S stays as sparse as the genes, and is never formed."""
-    problem, size = objective.problem, objective.size
-    add_neighbours, products = lane_multiplier(edges), np.zeros((size, size + LANES))
-    with_neighbours = aligned_zeros((slopes.shape[1], LANES), slopes.dtype)
-    for first in range(0, size, LANES):
-        scores = objective.scores_dot(slopes, np.eye(size, LANES, -first))
-        with_neighbours[:] = scores
-        add_neighbours(scores, with_neighbours)
-        del scores  # or two panels would be held at once
-        # Symmetry gives the products with the features before these.
-        later = np.arange(max(first - problem.n_free, 0), len(objective.features))
-        part = Objective(problem, objective.features[later])
-        rows = np.r_[: problem.n_free, problem.n_free + later]
-        products[rows, first : first + LANES] = part.scores_transpose_dot(slopes, with_neighbours)
-    lower = np.tril(products[:, :size])
-    return lower + np.tril(lower, -1).T

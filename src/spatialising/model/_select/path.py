@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._runtime.threads import threads
-from spatialising._solver.path import LassoPath, follow
+from spatialising._solver.path import LassoPath
+from spatialising._solver.working_sets import solve
 from spatialising.model._checks import as_number
 
 from .arrays import as_lambdas, as_problem
@@ -100,7 +101,7 @@ def fit_path(
         problem, weights, _ = as_problem(X, y, graph, *options)
         criterion = Criterion("bic", *problem.store.matrix.shape)
         path = LassoPath(problem, weights, grid, criterion, tol)
-        follow([path])
+        solve([path])
     return tabulate(path)[0]
 
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from spatialising._runtime.lanes import LANES
 from spatialising._solver.newton import Solution, refit
 from spatialising._solver.objective import Objective
-from spatialising._solver.quadratic import Penalty
 
 # A normal prior with a standard deviation of 30 on each scaled coefficient. It is felt only where
 # the labels separate, and there it keeps the estimates finite.
@@ -20,20 +18,15 @@ def ridge(objective: Objective) -> np.ndarray:
 
 
 def refit_supports(objective: Objective, points: np.ndarray) -> Solution:
-    """Refit each lane on the features that it has."""
-    lower, upper = objective.bounds()
+    """Refit each column of `points` on the features that it has."""
     absent = points == 0
     absent[: objective.problem.n_free] = False
-    lower[absent] = upper[absent] = 0
-    return refit(
-        objective, points, Penalty(0 * points, lower, upper, ridge(objective)[:, None]), 0.03
-    )
+    return refit(objective, points, np.where(absent, 0, objective.bounds()), ridge(objective), 0.03)
 
 
 def refit_bounded_and_free(objective: Objective, point: np.ndarray, lift: bool) -> Solution:
-    """Lane 0 keeps the bounds on β. With `lift`, the other lanes drop them."""
-    lower, upper = objective.bounds()
+    """Two fits, of which the first keeps the bounds on β. With `lift`, the second drops them."""
+    bounds = objective.bounds().repeat(2, axis=2)
     if lift:
-        lower[objective.shared_index, 1:], upper[objective.shared_index, 1:] = -np.inf, np.inf
-    points = point[:, None].repeat(LANES, axis=1)
-    return refit(objective, points, Penalty(0 * points, lower, upper, ridge(objective)[:, None]))
+        bounds[:, objective.shared_index, 1] = -np.inf, np.inf
+    return refit(objective, point[:, None], bounds, ridge(objective))
