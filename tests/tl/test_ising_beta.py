@@ -2,6 +2,8 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import spatialising as sp
@@ -36,6 +38,31 @@ def test_adjusted_coupling_is_a_logistic_regression_on_the_neighbours(section):
     assert groups_of(section, "domain", 3)["beta_adjusted"][0] == pytest.approx(50 * slope, 0.01)
 
 
+def test_adjusted_error_is_the_sandwich_of_intercept_and_coupling(section):
+    y, graph = np.where(section.obs["domain"] == "domain_0", 1, -1), graph_of(section, 1)
+    assert len(np.unique(graph.data)) > 1  # a lattice's tied neighbours share their weight
+    design = 2 * np.column_stack([np.ones(900), graph @ y])
+    model = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-10).fit(design, y)
+    p = model.predict_proba(design)[:, 1]
+    scores, bread = design * (p - (y > 0))[:, None], np.linalg.inv(p * (1 - p) * design.T @ design)
+    covariance = bread @ scores.T @ (np.eye(900) + (graph.toarray() > 0)) @ scores @ bread
+    found = groups_of(section, "domain").iloc[0]
+    assert found["beta_adjusted_se"] == pytest.approx(np.sqrt(covariance[1, 1]), 1e-3)
+
+
+def test_robust_adjusted_coupling_minimises_the_density_power_divergence(section):
+    y = np.where(section.obs["domain"] == "domain_0", 1, -1)
+    votes = graph_of(section, 3) @ y
+
+    def divergence(point):
+        p = expit(2 * y * (point[0] + point[1] * votes))
+        return np.sum(p**1.5 + (1 - p) ** 1.5 - 3 * p**0.5)
+
+    expected = minimize(divergence, [0, 1], method="Nelder-Mead").x[1]
+    found = groups_of(section, "domain", 3, robustness=0.5)["beta_adjusted"][0]
+    assert found == pytest.approx(expected, 1e-3)
+
+
 def test_a_scattered_minority_has_no_adjusted_coupling(section):
     section.obs["random"] = np.random.default_rng(0).random(900) < 0.15
     table = groups_of(section, "random", 6)
@@ -60,6 +87,8 @@ def test_separated_and_tiny_groups_have_notes_and_can_be_saved(section, tmp_path
     table = anndata.read_h5ad(tmp_path / "a.h5ad").uns["ising_beta"]["groups"].set_index("group")
     assert table.loc["L2/3", "beta"] == np.inf
     assert "No finite estimate" in table.loc["L2/3", "note"]
+    assert np.isfinite(table.loc["L2/3", "beta_adjusted"])
+    assert "weak ridge" in table.loc["L2/3", "note"]
     assert "Skipped" in table.loc["tiny", "note"]
 
 

@@ -7,11 +7,9 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from spatialising._adata import Target, log, params, read_cells, scanpy_threads, table
-from spatialising._matrix import Matrix
 from spatialising._tissue.graph import check_k
 from spatialising.model._checks import as_robustness
-from spatialising.model._network.coupling import estimate_beta
-from spatialising.model._select.select import Settings, fit_groups
+from spatialising.model._network.coupling import both_couplings
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -76,13 +74,11 @@ def ising_beta(
         )
         for subset, tested in cells.comparisons():
             part = cells.take(subset)
-            graph, no_genes = part.graph(k), Matrix(np.zeros((len(subset), 1), np.float32))
-            labels = [part.signs(group) for group in tested]
-            fits = fit_groups(no_genes, labels, graph, Settings(robustness, max_beta=None))
-            for group, y, fit in zip(tested, labels, fits, strict=True):
-                plain = estimate_beta(y, graph, robustness=robustness)
-                note = f"{plain.note} With an intercept: {fit.note}" if fit.note else plain.note
-                rows[group] = plain.beta, plain.se, fit.beta, fit.beta_se, note.strip()
+            found = both_couplings(list(map(part.signs, tested)), part.graph(k), robustness)
+            for group, (plain, adjusted) in zip(tested, found, strict=True):
+                more = adjusted.note and f" With an intercept: {adjusted.note}"
+                note = (plain.note + more).strip()
+                rows[group] = plain.beta, plain.se, adjusted.beta, adjusted.se, note
 
     rows |= {group: (*[np.nan] * 4, note) for group, note in cells.skipped.items()}
     for group, (beta, *_, note) in rows.items():

@@ -2,27 +2,35 @@
 
 This is the estimator of *Robust Estimation for Dependent Binary Network Data*. The data enter
 only through each node's agreement with its neighbours, y_i (A y)_i; β times it is the margin.
+
+It stands apart from `_solver` and its sandwich error for three reasons. Nodes with one agreement
+collapse into one term, so a fit costs next to nothing. The robust loss needs a search over all its
+minima, which a Newton step cannot give. And dense graphs need the expected products of the scores.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize
 
+from spatialising._runtime.threads import parallel_map
 from spatialising._solver.losses import binary_terms
 from spatialising.model._checks import as_graph, as_labels, as_robustness
 
 # Past this margin a probability is 0 or 1 to double precision, so β is as good as infinite.
 _SATURATED = 20.0
-_VALUES_PER_BLOCK = 2**15
+_PRIOR_PRECISION = 30.0**-2  # of β beside an intercept; felt only where the labels separate
+_VALUES_AT_ONCE = 2**15  # agreements times values of β, which then stay in the cache
 
 _NO_INFORMATION = "β cannot be estimated: the neighbours' labels sum to zero at every node."
 _SEPARATED = "No finite estimate: the neighbours predict the labels without a single error."
 _UNBOUNDED = "No finite estimate: the robust loss falls for ever as |β| grows. Lower robustness."
 _LOCAL = "This is a local minimum: the robust loss is lower still as |β| grows without bound."
+_ONLY_PRIOR = "The labels are all but perfectly separated, so only a weak ridge keeps β finite."
 _NO_EDGE_TERM = "The standard error ignores the correlation between neighbours."
 
 
@@ -75,17 +83,24 @@ def estimate_beta(y: ArrayLike, graph: Any, *, robustness: ArrayLike = 0.0) -> C
     samples = np.atleast_2d(labels)
     beta, se = np.full((2, len(samples), len(alphas)), np.nan)
     note = np.empty(beta.shape, dtype=object)
-    variance = ScoreVariance(graph)
-    for s, agreement in enumerate(agreements(samples, graph)):
-        # Unweighted graphs have few distinct agreements, however many nodes they have.
-        values, counts = np.unique(agreement, return_counts=True)
-        for a, alpha in enumerate(alphas):
-            beta[s, a], note[s, a] = minimise_loss(values, counts, alpha)
-            if np.isfinite(beta[s, a]):
-                se[s, a], caveat = variance.standard_error(samples[s], agreement, beta[s, a], alpha)
-                note[s, a] = f"{note[s, a]} {caveat}".strip()
+    network = Network(graph)
+    for s, sample in enumerate(samples):
+        for a, found in enumerate(network.couplings(sample, alphas)):
+            beta[s, a], se[s, a], note[s, a] = found.beta, found.se, found.note
     shape = labels.shape[:-1] + np.shape(robustness)
     return Coupling(*(field.reshape(shape)[()] for field in (beta, se, note)))
+
+
+def both_couplings(
+    labels: list[NDArray], graph: sparse.csr_array, robustness: float
+) -> list[tuple[Coupling, Coupling]]:
+    """For each vector of ±1 labels, β without an intercept and with one."""
+    network = Network(graph)
+
+    def both(y: NDArray) -> tuple[Coupling, Coupling]:
+        return network.couplings(y, [robustness])[0], network.adjusted_coupling(y, robustness)
+
+    return parallel_map(both, labels)
 
 
 def agreements(labels: NDArray, graph: sparse.csr_array) -> NDArray[np.float64]:
@@ -125,7 +140,7 @@ def minimise_loss(values: NDArray, counts: NDArray, robustness: float) -> tuple[
     n_scales = int(np.ceil(np.log(far / near) / np.log(1.5 if robustness else 50)))
     side = near * (far / near) ** (np.arange(n_scales + 1) / n_scales)
     grid = np.concatenate([-side[::-1], side])
-    step = max(1, _VALUES_PER_BLOCK // len(values))
+    step = max(1, _VALUES_AT_ONCE // len(values))
     slopes = np.concatenate([slope(grid[i : i + step, None]) for i in range(0, len(grid), step)])
     minima = [
         brentq(slope, grid[i], grid[i + 1], xtol=1e-12 * near, rtol=1e-12)
@@ -138,28 +153,50 @@ def minimise_loss(values: NDArray, counts: NDArray, robustness: float) -> tuple[
     return best, _LOCAL if loss(limit) < loss(best) * (1 - 1e-9) else ""
 
 
-class ScoreVariance:
-    """The sandwich error of β on one graph. Only the scores of neighbours are correlated."""
+class Network:
+    """Estimates of β on one graph, with sandwich errors: only neighbours' scores are correlated."""
 
     def __init__(self, graph: sparse.csr_array) -> None:
-        self.graph = graph
+        self.graph, self.strength = graph, abs(graph).sum(axis=1)
         self.is_dense = graph.nnz > graph.shape[0] ** 1.5
-        self.squared = graph.power(2)
         self.adjacency = graph.astype(bool).astype(np.float64)
 
-    def standard_error(
-        self, y: NDArray, agreement: NDArray, beta: float, robustness: float
-    ) -> tuple[float, str]:
-        _, slope, curvature = binary_terms(beta * agreement, robustness)
-        score = slope * agreement
-        own = score @ score
-        if self.is_dense:
-            shared = self._expected_products(y, agreement, beta, robustness, score, curvature)
-        else:
-            shared = score @ (self.adjacency @ score)
-        positive = own + shared > 1e-9 * own
-        se = np.sqrt(own + shared if positive else own) / (curvature @ agreement**2)
-        return se, "" if positive else _NO_EDGE_TERM
+    def couplings(self, y: NDArray, alphas: list[float]) -> list[Coupling]:
+        """β without an intercept, for each robustness in `alphas`."""
+        agreement, found = snap_to_zero(y * (self.graph @ y), self.strength), []
+        # Graphs with few distinct weights have few distinct agreements, however many nodes.
+        values, counts = np.unique(agreement, return_counts=True)
+        for alpha in alphas:
+            beta, note = minimise_loss(values, counts, alpha)
+            if not np.isfinite(beta):
+                found.append(Coupling(beta, np.nan, note))
+                continue
+            _, slope, curvature = binary_terms(beta * agreement, alpha)
+            score = slope * agreement
+            if self.is_dense:
+                shared = self._expected_products(y, agreement, beta, alpha, score, curvature)
+            else:
+                shared = score @ (self.adjacency @ score)
+            se, caveat = _sandwich(curvature @ agreement**2, score @ score, shared)
+            found.append(Coupling(beta, se, f"{note} {caveat}".strip()))
+        return found
+
+    def adjusted_coupling(self, y: NDArray, robustness: float) -> Coupling:
+        """β beside an intercept, which absorbs the share of each label."""
+        votes = self.graph @ y
+        intercept, beta = _fit_with_intercept(y, votes, robustness)
+        _, slope, curvature = binary_terms(y * (intercept + beta * votes), robustness)
+        # Centred by the curvature, the votes' score is free of the intercept's.
+        centred = votes - curvature @ votes / curvature.sum()
+        score, information = slope * y * centred, curvature @ centred**2 + _PRIOR_PRECISION
+        shared = np.nan if self.is_dense else score @ (self.adjacency @ score)
+        se, caveat = _sandwich(information, score @ score + _PRIOR_PRECISION, shared)
+        note = _ONLY_PRIOR if information < 100 * _PRIOR_PRECISION else ""
+        return Coupling(beta, se, f"{note} {caveat}".strip())
+
+    @cached_property
+    def _squared(self) -> sparse.csr_array:
+        return self.graph.power(2)
 
     def _expected_products(
         self,
@@ -180,5 +217,26 @@ class ScoreVariance:
         step = 1e-3 * np.sqrt(np.mean(agreement**2))
         below, above = (scores(agreement + shift, beta, robustness) for shift in (-step, step))
         first, second = (above - below) / (2 * step), (above - 2 * score + below) / step**2
-        pull = curvature * agreement
-        return second @ (self.squared @ pull) - (y * first) @ (self.graph @ (y * pull))
+        weighted = curvature * agreement
+        return second @ (self._squared @ weighted) - (y * first) @ (self.graph @ (y * weighted))
+
+
+def _sandwich(curvature: float, own: float, shared: float) -> tuple[float, str]:
+    """The error from the scores' `own` squares, and their `shared` products if those are usable."""
+    is_usable = own + shared > 1e-9 * own
+    se = np.sqrt(own + shared if is_usable else own) / curvature
+    return se, "" if is_usable else _NO_EDGE_TERM
+
+
+def _fit_with_intercept(y: NDArray, votes: NDArray, robustness: float) -> NDArray[np.float64]:
+    """The intercept and β, from the distinct pairs of a label and its neighbours' sum."""
+    sides = {sign: np.unique(votes[y == sign], return_counts=True) for sign in (-1, 1)}
+    design = np.vstack([sign * np.vander(v, 2, increasing=True) for sign, (v, _) in sides.items()])
+    counts = np.concatenate([counts for _, counts in sides.values()])
+    ridge = np.array([0, _PRIOR_PRECISION])
+
+    def loss_and_gradient(point: NDArray) -> tuple[float, NDArray]:
+        loss, slope, _ = binary_terms(design @ point, robustness)
+        return loss @ counts + ridge @ point**2 / 2, (slope * counts) @ design + ridge * point
+
+    return minimize(loss_and_gradient, [np.arctanh(y.mean()), 0], jac=True).x

@@ -13,14 +13,18 @@ from spatialising.model._checks import as_count, as_graph, as_labels, as_number,
 from .coupling import agreements, scores
 from .gibbs import random_spins, run_ising_chains
 
-_TABLE_SIZE = 2**16 + 1
+_TABLE_SIZE = 2**16 + 1  # odd, so that an agreement of zero has its own entry
+# Clean samples that estimate the curvature, and the Gibbs sweeps that each is burnt in for.
+_CLEAN_SAMPLES, _BURN_IN = 64, 200
 
 
 class Sensitivity(NamedTuple):
-    """The largest absolute influence that a search found, and the labels that have it."""
+    """The result of `gross_error_sensitivity`."""
 
     lower_bound: float
+    """The largest absolute influence that the search found."""
     labels: NDArray[np.int8]
+    """The labels that have it."""
 
 
 def influence(
@@ -54,7 +58,7 @@ def influence(
 
     Examples
     --------
-    Labels that alternate along a chain pull β down, and the robust estimate less so.
+    Labels that alternate along a chain lower β, and the robust estimate less so.
 
     >>> import spatialising as sp
     >>> t, graph = [1, -1] * 50, sp.sim.lattice(100)
@@ -132,8 +136,8 @@ def _curvature(
     """The expected second derivative of the summed loss in β."""
     n = graph.shape[0]
     if y is None:
-        y = random_spins((64, n), rng)
-        run_ising_chains(graph, beta, np.zeros(n), y, 200, rng)
+        y = random_spins((_CLEAN_SAMPLES, n), rng)
+        run_ising_chains(graph, beta, np.zeros(n), y, _BURN_IN, rng)
     labels = as_labels(y, many=True)
     if labels.shape[-1] != n:
         raise ValueError(f"graph has {n} nodes, but y has {labels.shape[-1]} labels.")

@@ -14,7 +14,7 @@ from spatialising.model._checks import as_graph, as_labels, as_robustness
 
 from .coupling import agreements, estimate_beta, minimise_loss, scores, snap_to_zero
 
-_INTERPOLATION_POINTS = 9
+_INTERPOLATION_POINTS = 9  # each divides the error by eight, so about eight digits are right
 # Deleting a node that touches more of the network than this can move β anywhere.
 _LOCAL_SHARE = 0.02
 
