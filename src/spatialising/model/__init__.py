@@ -2,16 +2,19 @@
 
 from spatialising._tissue.graph import knn_graph, scale_graph
 
-from ._network.coupling import estimate_beta
-from ._network.influence import gross_error_sensitivity, influence
-from ._network.prediction import leave_one_out, predict_held_out
+from ._network.coupling import Coupling, estimate_beta
+from ._network.influence import Sensitivity, gross_error_sensitivity, influence
+from ._network.prediction import Prediction, leave_one_out, predict_held_out
 from ._select.fit import Fit
 from ._select.path import Path, fit_path
 from ._select.select import fit
 
 __all__ = [
+    "Coupling",
     "Fit",
     "Path",
+    "Prediction",
+    "Sensitivity",
     "estimate_beta",
     "fit",
     "fit_path",
