@@ -114,3 +114,11 @@ def test_poor_samples_cost_little(poor):
     cells = [[x / own for x, own in zip(side, depth, strict=True)] for side in cells]
     with_poor, without = (run([side[:k] for side in cells])[0][:30].mean() for k in (8, 4))
     assert with_poor > 0.95 * without
+
+
+def test_genes_that_are_only_crowded_out_do_not_pass():
+    folds = np.ones((2, 1, 400))
+    folds[0, 0, :5] = 100
+    cells = draw(([200] * 6, [200] * 6), np.full(400, 3.0), folds)
+    shares = [[x / x.sum(axis=1, keepdims=True) for x in side] for side in cells]
+    assert passing(run(shares)[1]) == set(range(5))

@@ -19,6 +19,8 @@ _OFFSET = 0.1
 # The variance of logarithms between samples that the weights start from, and the least that they
 # assume: however many cells a sample has, it stands for others only to within about 5%.
 _FIRST_DISPERSION, _LEAST_DISPERSION = 0.1, 0.003
+# Fewer genes were probably chosen for differing, so their median says nothing of the others.
+_GENES_FOR_A_TYPICAL_ONE = 300
 _GENES_AT_ONCE = 2048
 
 
@@ -81,10 +83,9 @@ def _estimate(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate
 
 def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
     """`_estimate` for genes that vary, with a mean of 1 if shares and else a spread of 1."""
-    n, sums, squares = totals
+    n, sums, _ = totals
     n_sides, df = len(n), len(design) - design.shape[1]
-    scatter = np.maximum(squares - sums**2 / n, 0)
-    of_side, of_gene = _sampling_noise(n, scatter, sums if are_shares else n)
+    of_side, of_gene = _sampling_noise(totals, sums if are_shares else n)
     noise = of_side * of_gene
 
     # Were the sides alike, each would have its sample's mean, or a lone side that of all samples.
@@ -102,29 +103,40 @@ def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
         values = np.log1p(bend * change) / bend if are_shares else change
         weights = 1 / (dispersion + noise).sum(axis=0)
         observed = values[0] - values[1] if n_sides == 2 else values[0]
-        effect, loadings, residual, leverage = _least_squares(design, observed, weights)
+        typical = _typical(observed, of_gene) if are_shares else np.zeros(len(design))
+        effect, loadings, residual, leverage = _least_squares(
+            design, observed - typical[:, None], weights
+        )
         # The moment estimate of DerSimonian and Laird, pooled over the genes.
         step = (residual - df).sum() / (n_sides * weights * (1 - leverage)).sum()
         dispersion = max(dispersion + step, _LEAST_DISPERSION)
 
+    # A gene must differ both from the typical gene and as a share: the smaller effect counts.
+    effect = np.median([effect, effect + typical @ loadings, np.zeros_like(effect)], axis=0)
     rarity = np.log(of_gene) if are_shares else np.zeros(len(of_gene))
     moderated, total_df = moderate(residual / df, df, rarity)
-    # Samples can agree by chance, as when all lack a rare gene. The cells' own noise is a floor,
-    # both as it would be were the sides alike and as it is seen.
-    noise_seen = scatter / (n * (n - 1)) / (scale * (1 + bend * change.clip(0))) ** 2
-    candidates = moderated / weights, noise_if_alike.sum(axis=0), noise_seen.sum(axis=0)
-    variance = np.max([(loadings**2 * each).sum(axis=0) for each in candidates], axis=0)
+    # Samples can agree by chance, as when all lack a rare gene. The cells' own noise is a floor.
+    variance = np.maximum(
+        moderated * (loadings**2 / weights).sum(axis=0),
+        (loadings**2 * noise_if_alike).sum(axis=(0, 1)),
+    )
     return _Estimate(effect, variance, total_df)
 
 
-def _sampling_noise(
-    n: np.ndarray, scatter: np.ndarray, amounts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _typical(observed: np.ndarray, rarity: np.ndarray) -> np.ndarray:
+    """What each sample's well-seen genes show in common, as when a few crowd the others out."""
+    if len(rarity) < _GENES_FOR_A_TYPICAL_ONE:
+        return np.zeros(len(observed))
+    return np.median(observed[:, rarity <= np.median(rarity)], axis=1)
+
+
+def _sampling_noise(totals: Totals, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variance that a mean has from its finite cells, as two factors: the side's, the gene's.
 
     A side's factor falls with its cells and with their depth. Normalising hid the depth, but
     shallow cells still scatter more for the same `amounts`.
     """
+    n, scatter = totals.n, np.maximum(totals.squares - totals.sums**2 / totals.n, 0)
     of_gene = np.maximum(scatter.sum(axis=(0, 1)) / n.sum(), 1e-12)
     seen = (scatter / of_gene).sum(axis=-1, keepdims=True)
     usual = np.broadcast_to(amounts, scatter.shape).sum(axis=-1, keepdims=True) * (1 - 1 / n)
