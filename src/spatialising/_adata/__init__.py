@@ -19,12 +19,14 @@ from spatialising._runtime.scanpy_settings import log, progress_bar, scanpy_thre
 
 from .frames import not_found, read_column, read_gene_symbols
 from .read.cells import Cells, read_cells
+from .read.comparisons import Comparison, read_comparisons
 from .read.controls import is_control
 from .read.covariates import covariate_keys, read_covariates
 from .read.expression import Expression, read_expression
 from .read.labels import Labels, group_name
 from .read.positions import read_positions
 from .results.notes import group_note, log_selection
+from .results.ranking import write_ranking
 from .results.schema import params, table
 from .results.selection import GroupFit, check_inputs_survive, write_selection
 from .results.stored import (
@@ -40,6 +42,7 @@ from .target import Target
 
 __all__ = [
     "Cells",
+    "Comparison",
     "Expression",
     "GroupFit",
     "Labels",
@@ -59,6 +62,7 @@ __all__ = [
     "progress_bar",
     "read_cells",
     "read_column",
+    "read_comparisons",
     "read_covariates",
     "read_expression",
     "read_gene_symbols",
@@ -69,5 +73,6 @@ __all__ = [
     "scanpy_threads",
     "summarise_expression",
     "table",
+    "write_ranking",
     "write_selection",
 ]

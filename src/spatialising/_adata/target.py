@@ -12,7 +12,7 @@ from anndata import AnnData, ImplicitModificationWarning
 from spatialising._matrix import check_file
 
 from .elements import find_table, is_spatialdata, with_table
-from .results.schema import is_result
+from .results.schema import is_ranking, is_result
 
 _ABSENT = object()
 _writing = threading.Lock()
@@ -66,6 +66,8 @@ class Target:
                     f"key_added={key!r} could not be saved: a key of the table's uns differs "
                     "from it only in case, which SpatialData forbids. Choose another."
                 )
+            return
+        if function == "rank_genes_groups" and is_ranking(self.adata.uns[key]):
             return
         if not is_result(self.adata.uns[key]):
             raise ValueError(

@@ -22,5 +22,5 @@ def refuse_bad_values(matrix: Matrix, log_base: float | None, where: str, names:
         raise ValueError(
             f"{where} has a wild value: {values[column]:.3g} for the gene {str(names[column])!r}, "
             "far above the largest of nearly every other cell. It would hide that gene's "
-            "differences. Correct it, or leave out the gene with mask_var or its cell with mask_obs."
+            "differences. Correct it, or leave it out with mask_var or mask_obs."
         )

@@ -74,23 +74,27 @@ class Matrix:
         self,
         classes: Sequence[np.ndarray],
         groups: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
         scale: Scale | None = None,
         log_base: float | None = None,
     ) -> Sums:
-        """Add up the shares by each of `classes`, and the values by `groups`: codes of the rows.
+        """Add up the rows by each of `classes` and by `groups`, which give each row a code.
+
+        One of `classes` can have several columns, to put a row in several classes. `weights` has
+        a column for each of all those columns.
 
         Without a `scale`, the first block suggests one, and the pass is repeated if the whole of X
         says otherwise. A cell's total counts the columns outside the view too.
         """
-        if scale is not None:
-            return self._sums(classes, groups, scale)
-        if "survey" in vars(self):
-            return self._sums(classes, groups, Scale.of(self.survey, log_base))
+        add_up = partial(self._sums, classes, groups, weights)
+        if scale is not None or "survey" in vars(self):
+            return add_up(scale or Scale.of(self.survey, log_base))
         with self._source.runner() as runner:
             first = next(runner.map([(self._requests(self._columns)[0], survey_block)]))
-        guessed = self._sums(classes, groups, Scale.of(first, log_base))
+        guessed = add_up(Scale.of(first, log_base))
         scale = Scale.of(self.survey, log_base)
-        return guessed if scale == guessed.scale else self._sums(classes, groups, scale)
+        return guessed if scale == guessed.scale else add_up(scale)
 
     @cached_property
     def moments(self) -> Moments:
@@ -158,31 +162,37 @@ class Matrix:
             results = runner.map([(request, function) for request in requests])
             yield from zip(requests, results, strict=True)
 
-    def _sums(self, classes: Sequence[np.ndarray], groups: np.ndarray, scale: Scale) -> Sums:
+    def _sums(
+        self,
+        classes: Sequence[np.ndarray],
+        groups: np.ndarray,
+        weights: np.ndarray | None,
+        scale: Scale,
+    ) -> Sums:
         (n, d), firsts = self.shape, np.cumsum([0, *(codes.max() + 1 for codes in classes)])
-        stacked = np.column_stack(classes) + firsts[:-1]
+        stacked = np.column_stack([codes + int(firsts[i]) for i, codes in enumerate(classes)])
+        weights = np.broadcast_to(np.float32(1), stacked.shape) if weights is None else weights
         totals = self._totals_beyond_blocks() if scale.kind == "counts" else None
-        blocks = self._in_order_of(classes[0])
-        jobs = []
+        blocks, jobs = self._in_order_of(stacked[:, 0]), []
         for rows, request in blocks:
-            own_totals = None if totals is None else totals[rows]
+            given = stacked[rows], weights[rows], groups[rows], scale
             jobs.append(
-                (request, partial(sum_block, stacked[rows], groups[rows], scale, own_totals))
+                (request, partial(sum_block, *given, None if totals is None else totals[rows]))
             )
 
         by_class = np.zeros((firsts[-1], d), precision(scale, self.dtype))
-        by_group, powers, surveys = np.zeros((groups.max() + 1, d, 2)), np.zeros((d, 4)), []
+        by_group, powers, surveys = np.zeros((groups.max() + 1, 4 * d)), np.zeros((d, 4)), []
         with self._source.runner() as runner, np.errstate(invalid="ignore", over="ignore"):
             for (rows, request), part in zip(blocks, runner.map(jobs), strict=True):
                 columns = request.columns.viewed
                 add_rows(part.by_class, part.classes, by_class, columns.start)
-                by_group[part.groups, columns] += part.by_group
+                add_rows(part.by_group, part.groups, by_group, 4 * columns.start)
                 powers[columns] += part.powers
                 surveys.append((rows, part.survey))
         self.survey = join_surveys(n, surveys)
         squares = squares_about_mean(powers, n, self.dtype)
         tables = np.split(by_class, firsts[1:-1])
-        return Sums(scale, tables, squares, by_group[..., 0], by_group[..., 1])
+        return Sums(scale, tables, squares, *(by_group[:, k::4] for k in range(4)))
 
     def _totals_beyond_blocks(self) -> np.ndarray | None:
         """Each row's total over all of X, unless every block holds whole rows and so knows it."""

@@ -20,7 +20,9 @@ class Sums:
     scale: Scale
     by_class: list[np.ndarray]  # the shares, for each way of classing the rows
     squares: np.ndarray  # of the shares, about their mean; 0 for a constant column
-    values: np.ndarray  # as they are stored, for each group
+    shares: np.ndarray  # this and the following have a row for each group
+    squared_shares: np.ndarray
+    values: np.ndarray  # as they are stored
     detected: np.ndarray  # how many of them are not zero
 
 
@@ -31,7 +33,7 @@ class Part(NamedTuple):
     classes: np.ndarray
     by_class: np.ndarray
     groups: np.ndarray
-    by_group: np.ndarray  # (groups, columns, 2): the values, and how many are not zero
+    by_group: np.ndarray  # four numbers a column, in the order of `Sums`
     powers: np.ndarray  # (columns, 4): the shares, their squares, the values and their squares
 
 
@@ -43,12 +45,13 @@ def survey_block(block: Block) -> Survey:
 
 def sum_block(
     classes: np.ndarray,
+    weights: np.ndarray,
     groups: np.ndarray,
     scale: Scale,
     totals: np.ndarray | None,
     block: Block,
 ) -> Part:
-    """`classes` is (rows, ways). Without `totals`, counts are divided by the block's own."""
+    """`classes` and `weights` are (rows, ways). Without `totals`, the block's own serve."""
     runs: SparseBlock = block.as_runs()
     survey, (n, d) = survey_block(runs), runs.shape
     factors = np.ones(n)
@@ -56,12 +59,12 @@ def sum_block(
         factors /= np.maximum(survey.totals if totals is None else totals, 1)
     (classes, class_of), (groups, group_of) = _present(classes), _present(groups)
     by_class = np.zeros((len(classes), d), precision(scale, runs.values.dtype))
-    by_group, powers = np.zeros((len(groups), d, 2), by_class.dtype), np.zeros((d, 4))
+    by_group, powers = np.zeros((len(groups), d, 4), by_class.dtype), np.zeros((d, 4))
     shares = np.zeros(int(np.diff(runs.bounds).max(initial=0)) + LANES, runs.values.dtype)
     exponent = runs.values.dtype.type(np.log(scale.log_base) * (scale.kind == "logarithms"))
-    rows = factors, class_of, group_of
+    rows = factors, class_of, np.ascontiguousarray(weights, by_class.dtype), group_of
     _add(*runs.parts, runs.by_rows, exponent, shares, *rows, by_class, by_group, powers)
-    return Part(survey, classes, by_class, groups, by_group, powers)
+    return Part(survey, classes, by_class, groups, by_group.reshape(len(groups), -1), powers)
 
 
 def precision(scale: Scale, dtype: np.dtype) -> np.dtype:
@@ -131,6 +134,7 @@ def _add(
     shares: np.ndarray,
     factors: np.ndarray,
     class_of: np.ndarray,
+    weights: np.ndarray,
     group_of: np.ndarray,
     by_class: np.ndarray,
     by_group: np.ndarray,
@@ -148,9 +152,12 @@ def _add(
             i, j = (run, other) if by_rows else (other, run)
             value, share = np.float64(values[start + k]), shares[k] * factors[i]
             for way in range(class_of.shape[1]):
-                by_class[class_of[i, way], j] += share
-            by_group[group_of[i], j, 0] += value
-            by_group[group_of[i], j, 1] += value != 0
+                by_class[class_of[i, way], j] += weights[i, way] * share
+            group = group_of[i]
+            by_group[group, j, 0] += share
+            by_group[group, j, 1] += share * share
+            by_group[group, j, 2] += value
+            by_group[group, j, 3] += value != 0
             powers[j, 0] += share
             powers[j, 1] += share * share
             powers[j, 2] += value

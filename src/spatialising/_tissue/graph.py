@@ -59,11 +59,7 @@ def knn_graph(
     >>> sp.model.knn_graph([[0], [1], [3], [5], [6]]).toarray()[2]
     array([0. , 0.5, 0. , 0.5, 0. ])
     """
-    points = np.asarray(positions, dtype=np.float64)
-    if points.ndim != 2 or not 1 <= points.shape[1] <= 3 or not len(points):
-        raise ValueError(f"positions needs a row a cell and 1 to 3 columns, not {points.shape}.")
-    if not np.isfinite(points).all():
-        raise ValueError("positions must be finite.")
+    points = as_positions(positions)
     check_k(k)
     n, k = len(points), min(int(k), len(points) - 1)
     if k > _MAX_K:
@@ -109,6 +105,16 @@ def scale_graph(graph: Any) -> sparse.csr_array:
         raise ValueError("The graph has no edges.")
     weights = graph.data * (graph.shape[0] / total)
     return sparse.csr_array((weights, graph.indices.copy(), graph.indptr.copy()), graph.shape)
+
+
+def as_positions(positions: ArrayLike) -> np.ndarray:
+    """Finite coordinates in one to three dimensions."""
+    points = np.asarray(positions, dtype=np.float64)
+    if points.ndim != 2 or not 1 <= points.shape[1] <= 3 or not len(points):
+        raise ValueError(f"positions needs a row a cell and 1 to 3 columns, not {points.shape}.")
+    if not np.isfinite(points).all():
+        raise ValueError("positions must be finite.")
+    return points
 
 
 def check_k(k: object) -> None:

@@ -20,7 +20,8 @@ from .graph import split_slides
 _ROUNDING = 1e-4  # a slide's asymmetry below this may be floating-point noise
 _TILT = 1e-3 * np.pi  # of the frame, so that no row of a lattice ties at a median
 _WIDER = 1.1  # a later axis is cut only if its variance is clearly larger: squares would tie
-_LANDMARKS = 6
+_LANDMARKS = 6  # twice the dimensions that a tissue can have
+_CELLS_A_PLANE = 50  # with fewer, the third axis is a measurement
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,17 @@ def spatial_blocks(positions: np.ndarray, slides: np.ndarray | None, count: floa
     """
     leaf = bisect(positions, slides, len(positions) / count).leaf
     return (np.cumsum(np.bincount(leaf) > 0) - 1)[leaf]
+
+
+def flatten(positions: np.ndarray, slides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take a stack's planes for serial sections, as their spacing is often in another unit."""
+    if positions.shape[1] == 3:
+        n_values = [len(np.unique(axis)) for axis in positions.T]
+        across = 2 - int(np.argmin(n_values[::-1]))
+        if n_values[across] * _CELLS_A_PLANE <= len(positions):
+            planes = np.unique(positions[:, across], return_inverse=True)[1]
+            return np.delete(positions, across, axis=1), planes * (slides.max() + 1) + slides
+    return positions, slides
 
 
 def lay_out(graph: sparse.csr_array, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,8 +4,11 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+
+from spatialising._matrix import Matrix
 
 
 def as_labels(y: ArrayLike, name: str = "y", *, many: bool = False) -> NDArray[np.float64]:
@@ -54,6 +57,39 @@ def as_graph(graph: Any, n: int | None = None) -> sparse.csr_array:
     if asymmetry > 1e-6 * np.abs(matrix.data).max(initial=0):  # allows for float32 rounding
         raise ValueError("graph must be symmetric. Symmetrise it, as in (graph + graph.T) / 2.")
     return matrix
+
+
+def as_matrix(X: Any, n: int) -> Matrix:
+    """A view of X, which must have `n` rows."""
+    if sparse.issparse(X) and X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    matrix = Matrix(X if hasattr(X, "dtype") else np.asarray(X))
+    if matrix.shape[0] != n or matrix.shape[1] == 0:
+        raise ValueError(f"X must have a row for each of {n} labels, not shape {matrix.shape}.")
+    return matrix
+
+
+def as_covariates(covariates: Any, n: int) -> np.ndarray | None:
+    """A finite table with `n` rows, or None if there is no column."""
+    if covariates is None:
+        return None
+    table = np.asarray(covariates.toarray() if sparse.issparse(covariates) else covariates, float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or len(table) != n:
+        raise ValueError(f"covariates must have a row for each of {n} labels, not {table.shape}.")
+    if not np.isfinite(table).all():
+        raise ValueError("covariates has NaN or infinite values.")
+    return table if table.size else None
+
+
+def as_codes(values: ArrayLike, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `values`, sorted, and each cell's place among them."""
+    if np.shape(values) != (n,):
+        raise ValueError(f"{name} needs one entry for each of {n} cells, not {np.shape(values)}.")
+    codes, names = pd.factorize(pd.Series(values), sort=True)
+    if (codes < 0).any():
+        raise ValueError(f"{name} has missing values. Leave those cells out.")
+    return np.asarray(names), codes
 
 
 def as_robustness(value: Any) -> float:

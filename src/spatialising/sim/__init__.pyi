@@ -12,6 +12,8 @@ from ._graphs import preferential_attachment as preferential_attachment
 from ._graphs import regular as regular
 from ._graphs import sherrington_kirkpatrick as sherrington_kirkpatrick
 from ._graphs import stochastic_block as stochastic_block
+from ._nulls import null_labels as null_labels
+from ._nulls import thin as thin
 from ._patients import patients as patients
 from ._samplers import gibbs as gibbs
 from ._samplers import potts as potts

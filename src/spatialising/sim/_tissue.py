@@ -103,7 +103,7 @@ def tissue(
         positions.append(_positions(n_obs, layout, rng))
         unit = positions[-1] / positions[-1].max()
         domains.append(_domains(unit, n_domains, beta, rng))
-        decoys = np.exp(_smooth_fields(unit, n_decoys, rng) - 0.5)
+        decoys = np.exp(smooth_fields(unit, n_decoys, rng) - 0.5)
         blocks += _counts(means, np.hstack([effects[domains[-1]], decoys]), rng)
     counts, truth = sparse.vstack(blocks, format="csr"), np.concatenate(domains)
 
@@ -136,10 +136,12 @@ def _positions(n: int, layout: Layout, rng: np.random.Generator) -> NDArray[np.f
     return np.column_stack([column + shift * (row % 2), height * row])
 
 
-def _smooth_fields(unit: NDArray, n_fields: int, rng: np.random.Generator) -> NDArray[np.float64]:
+def smooth_fields(
+    unit: NDArray, n_fields: int, rng: np.random.Generator, length_scale: float = _LENGTH_SCALE
+) -> NDArray[np.float64]:
     """Gaussian random fields of variance 1 on the unit square, by random Fourier features."""
     n_waves = 128
-    frequencies = rng.normal(0, 1 / _LENGTH_SCALE, (2, n_waves))
+    frequencies = rng.normal(0, 1 / length_scale, (unit.shape[1], n_waves))
     phases = rng.uniform(0, 2 * np.pi, n_waves)
     amplitudes = rng.normal(0, np.sqrt(2 / n_waves), (n_waves, n_fields))
     parts = np.array_split(unit, 1 + len(unit) * n_waves // _COUNTS_PER_BLOCK)
@@ -151,7 +153,7 @@ def _domains(unit: NDArray, n_domains: int, beta: float, rng: np.random.Generato
     # Steps of 1/g and 1/g², g being the plastic number, spread any number of points evenly.
     steps = np.outer(np.arange(n_domains), [0.7548776662, 0.5698402910])
     centres = (rng.random(2) + steps) % 1
-    regions = KDTree(centres).query(unit + 0.04 * _smooth_fields(unit, 2, rng))[1]
+    regions = KDTree(centres).query(unit + 0.04 * smooth_fields(unit, 2, rng))[1]
     graph = scale_graph(knn_graph(unit, 6))
     return potts(graph, beta, n_classes=n_domains, n_sweeps=20, initial=regions, rng=rng)[0]
 

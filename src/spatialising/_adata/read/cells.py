@@ -13,11 +13,12 @@ from spatialising._adata.frames import axis_names
 from spatialising._adata.target import Target
 from spatialising._tissue.graph import check_k, knn_graph, scale_graph
 from spatialising._tissue.patches import Patches, patches_in_space, patches_on_graph
+from spatialising._tissue.tree import flatten, lay_out
 
 from .connectivities import find_connectivity_key, read_connectivities
 from .labels import Labels, is_default, read_labels
 from .overlap import refuse_stacked
-from .positions import read_positions
+from .positions import has_positions, read_positions
 from .slides import declared_library_key, read_slides
 
 
@@ -47,6 +48,25 @@ class Cells(Labels):
                 "a neighbour graph, and that library_key names slides and not single cells."
             )
         return scale_graph(graph)
+
+    @property
+    def has_space(self) -> bool:
+        """Whether there are positions or a graph, as there are unless `needs_space` was false."""
+        return self.positions is not None or self.connectivities is not None
+
+    def places(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and slides to partition by. A given graph serves only for want of them."""
+        positions, key = self.positions, self.settings["library_key"]
+        if positions is None:
+            with suppress(KeyError, TypeError, ValueError):  # a given graph needs no coordinates
+                found = read_positions(target, self.rows, self.settings["spatial_key"])
+                if key is not False:
+                    refuse_stacked(target.adata, self.rows, found, key, self.slides)
+                positions = found
+        if positions is not None:
+            return flatten(positions, self.slides)
+        assert self.connectivities is not None
+        return lay_out(self.connectivities, self.obs_names[self.rows].argsort().argsort())
 
     def patches(self, target: Target) -> Patches:
         """Nested patches of these cells: in space, or on the user's graph if they have no place."""
@@ -132,8 +152,12 @@ def read_cells(
     library_key: str | bool | None = None,
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
+    needs_space: bool = True,
 ) -> Cells:
-    """Read and check the labels, the slides, and the positions or graph of the cells to fit."""
+    """Read and check the labels, the slides, and the positions or graph of the cells to fit.
+
+    Without `needs_space`, positions may be absent, unless `spatial_key` names some.
+    """
     target.check_writable()
     adata = target.adata
     labels = read_labels(adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs)
@@ -141,7 +165,7 @@ def read_cells(
     library_key = bool(library_key) if isinstance(library_key, np.bool_) else library_key
     if library_key is True:
         raise TypeError("library_key must name the obs column of slides, or be False for just one.")
-    if connectivity_key is None:
+    if connectivity_key is None and (needs_space or has_positions(target, spatial_key)):
         positions = read_positions(target, rows, spatial_key)
     if library_key is None:
         library_key = declared_library_key(adata, rows)

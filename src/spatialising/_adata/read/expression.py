@@ -40,9 +40,11 @@ class Expression:
         refuse_bad_values(self.matrix, self.log_base, self.where, self.names)
         return Scale.of(self.matrix.survey, self.log_base)
 
-    def sums(self, classes: Sequence[np.ndarray], groups: np.ndarray) -> Sums:
+    def sums(
+        self, classes: Sequence[np.ndarray], groups: np.ndarray, weights: np.ndarray | None = None
+    ) -> Sums:
         """`Matrix.sums`, whose one pass also checks the values."""
-        sums = self.matrix.sums(classes, groups, log_base=self.log_base)
+        sums = self.matrix.sums(classes, groups, weights, log_base=self.log_base)
         refuse_bad_values(self.matrix, self.log_base, self.where, self.names)
         return sums
 

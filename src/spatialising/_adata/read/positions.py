@@ -16,6 +16,12 @@ _EXPECTED_REPEATS = 15  # chance then gives none once in three million times
 _LARGEST_COORDINATE = 1e12  # MERSCOPE's ids have 19 digits, too many for floats to keep apart
 
 
+def has_positions(target: Target, spatial_key: str) -> bool:
+    """Whether the object holds coordinates, or `spatial_key` says that it should."""
+    has_elements = target.sdata is not None and bool(annotation(target.adata))
+    return spatial_key != "spatial" or "spatial" in target.adata.obsm or has_elements
+
+
 def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:
     """Finite coordinates of these rows, from `obsm` or else from a SpatialData's elements."""
     adata = target.adata

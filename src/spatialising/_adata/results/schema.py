@@ -21,6 +21,11 @@ def is_result(entry: object) -> bool:
     )
 
 
+def is_ranking(entry: object) -> bool:
+    """Whether an entry of `uns` is a table of `rank_genes_groups`, ours or scanpy's."""
+    return isinstance(entry, Mapping) and "names" in entry and "groupby" in entry.get("params", ())
+
+
 def params(function: str, **settings: Any) -> dict[str, Any]:
     """The `params` of a result: the name of the call, its settings and the format version."""
     return {

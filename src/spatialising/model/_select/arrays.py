@@ -8,7 +8,14 @@ from scipy import sparse
 
 from spatialising._matrix import ColumnStore, Matrix
 from spatialising._solver.objective import Problem
-from spatialising.model._checks import as_graph, as_labels, as_number, as_robustness
+from spatialising.model._checks import (
+    as_covariates,
+    as_graph,
+    as_labels,
+    as_matrix,
+    as_number,
+    as_robustness,
+)
 
 from .problems import beta_bounds, gene_weights, ising_problems
 
@@ -33,8 +40,8 @@ def as_problem(
     bounds = beta_bounds(None if max_beta is None else as_number(max_beta, "max_beta", 0))
     if beta is not None:
         bounds = (as_number(beta, "beta", *bounds),) * 2
-    covariates = _as_covariates(covariates, len(labels))
-    matrix = _as_matrix(X, len(labels))
+    covariates = as_covariates(covariates, len(labels))
+    matrix = _finite_matrix(X, len(labels))
     weights = gene_weights(matrix, _as_weights(penalty_weights, matrix))
     # Rounding the neighbour sums and covariates to single precision would show at a tight `tol`.
     size = 1 if covariates is None else max(abs(covariates).max(), 1)
@@ -54,12 +61,8 @@ def as_lambdas(lambdas: ArrayLike | None) -> np.ndarray | None:
     return np.sort(grid.astype(np.float64))[::-1]
 
 
-def _as_matrix(X: Any, n: int) -> Matrix:
-    if sparse.issparse(X) and X.format not in ("csr", "csc"):
-        X = X.tocsr()
-    matrix = Matrix(X if hasattr(X, "dtype") else np.asarray(X))
-    if matrix.shape[0] != n or matrix.shape[1] == 0:
-        raise ValueError(f"X must have a row for each of {n} labels, not shape {matrix.shape}.")
+def _finite_matrix(X: Any, n: int) -> Matrix:
+    matrix = as_matrix(X, n)
     if not matrix.moments.finite.all():
         columns = np.flatnonzero(~matrix.moments.finite)[:5].tolist()
         raise ValueError(f"X has NaN or infinite values, for example in columns {columns}.")
@@ -77,15 +80,3 @@ def _as_weights(weights: ArrayLike | None, matrix: Matrix) -> np.ndarray | None:
     if not (weights[matrix.moments.weight > 0] > 0).all():
         raise ValueError("penalty_weights must be positive. Pass unpenalised genes as covariates.")
     return weights
-
-
-def _as_covariates(covariates: Any, n: int) -> np.ndarray | None:
-    if covariates is None:
-        return None
-    table = np.asarray(covariates.toarray() if sparse.issparse(covariates) else covariates, float)
-    table = table[:, None] if table.ndim == 1 else table
-    if table.ndim != 2 or len(table) != n:
-        raise ValueError(f"covariates must have a row for each of {n} labels, not {table.shape}.")
-    if not np.isfinite(table).all():
-        raise ValueError("covariates has NaN or infinite values.")
-    return table if table.size else None

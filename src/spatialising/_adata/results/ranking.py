@@ -1,0 +1,69 @@
+"""What `sp.tl.rank_genes_groups` stores: scanpy's own layout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialising._adata.read.cells import Cells
+from spatialising._adata.read.expression import Expression
+from spatialising._adata.target import Target
+from spatialising.model._markers.result import MarkerTest
+
+from .schema import params
+
+
+def write_ranking(
+    target: Target,
+    key: str,
+    cells: Cells,
+    expression: Expression,
+    tests: Sequence[MarkerTest],
+    covariates: list[str],
+    *,
+    n_genes: int | None,
+    rankby_abs: bool,
+    pts: bool,
+    corr_method: str,
+) -> Any:
+    """Replace the table under `key`."""
+    groups = [cells.groups[code] for test in tests for code in test.groups]
+    names = expression.names.to_numpy(object)
+
+    def stacked(field: str) -> np.ndarray:
+        return np.vstack([getattr(test, field) for test in tests])
+
+    scores, pvals = stacked("scores").astype(np.float32), stacked("pvals")
+    order = np.argsort(-(abs(scores) if rankby_abs else scores), kind="stable")[:, :n_genes]
+    is_bonferroni = corr_method == "bonferroni"
+    columns = {
+        "names": np.broadcast_to(names, scores.shape),
+        "scores": scores,
+        "logfoldchanges": stacked("logfoldchanges").astype(np.float32),
+        "pvals": pvals,
+        "pvals_adj": np.minimum(pvals * len(names), 1) if is_bonferroni else stacked("pvals_adj"),
+    }
+    result: dict[str, Any] = {
+        field: np.rec.fromarrays(
+            [row.take(ranks) for row, ranks in zip(values, order, strict=True)],
+            [(group, values.dtype) for group in groups],
+        )
+        for field, values in columns.items()
+    }
+    if pts:
+        result["pts"] = pd.DataFrame(stacked("pts").T, names, groups)
+        if cells.reference is None:
+            result["pts_rest"] = pd.DataFrame(stacked("pts_rest").T, names, groups)
+        else:
+            result["pts"][cells.reference] = tests[0].pts_rest[0]
+    settings = cells.settings | expression.settings | {"covariates": covariates}
+    result["params"] = params(
+        "rank_genes_groups",
+        groupby=settings.pop("labels_key"),
+        method="spatialising",
+        corr_method=corr_method,
+        scale=tests[0].scale,
+        **settings,
+    )
+    return target.write(uns={key: result})
