@@ -130,7 +130,7 @@ def test_follow_ups_read_only_the_genes_that_they_need(tmp_path, genes_read):
         (lambda: drawn(partial(sp.pl.spatial, color=adata.var_names[3]), adata), {3}),
         (lambda: sp.tl.ising_beta(adata, "domain"), set()),
         (lambda: sp.get.markers(adata), set()),
-        (lambda: drawn(sp.pl.coefficients, adata), set()),
+        (lambda: drawn(sp.pl.coefficients, adata), selected),
     ]
     for call, needed in needs:
         genes_read.clear()
