@@ -80,6 +80,10 @@ def _noise(adata):
     return {("flip_rate",): adata.uns["ising"]["denoise"]["flip_rate"]}
 
 
+def _transfer(adata):
+    return {(name,): adata.uns["ising_predicted"][name] for name in ("beta", "source_accuracy")}
+
+
 def _panel(adata):
     return _by(adata.uns["ising_panel"]["genes"], ["gene"], "score")
 
@@ -96,6 +100,7 @@ TOOLS = [
     Tool("recluster", _agreement, {"resolution": 0.3}, tolerance=0.05),
     Tool("ising_stability", _frequencies, {"n_resamples": 2}),
     Tool("ising_denoise", _noise, tolerance=0.02),
+    Tool("ising_predict", _transfer, tolerance=0.02),
     Tool("ising_panel", _panel, {"n_genes": 3}),
     Tool("score_panel", _held_out, {"panels": _MARKERS, "sizes": 3}),
 ]

@@ -8,6 +8,7 @@ from ._coefficients import coefficients
 from ._denoise import denoise
 from ._panel import panel
 from ._path import criterion, path
+from ._predicted import predicted
 from ._spatial import recluster, spatial
 from ._stability import stability
 
@@ -18,6 +19,7 @@ __all__ = [
     "denoise",
     "panel",
     "path",
+    "predicted",
     "recluster",
     "spatial",
     "stability",
