@@ -22,6 +22,7 @@ def ising_predict(
     layer: str | None = None,
     use_raw: bool | None = False,
     mask_obs: Any = None,
+    mask_var: Any = None,
     library_key: str | bool | None = None,
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
@@ -51,8 +52,8 @@ def ising_predict(
     layer, use_raw
         Where the expression is. Counts, normalised values and logarithms give the same result,
         and the two objects need not hold the same kind.
-    mask_obs
-        The cells of `adata` to use and to label.
+    mask_obs, mask_var
+        The cells of `adata` to use and to label, and its genes to use.
     library_key, spatial_key, connectivity_key, table_key
         As in :func:`ising_select`. These, `layer` and `use_raw` apply to both objects. A column of
         slides, a graph, a layer or a ``.raw`` that only one of them has is used for that one.
@@ -102,7 +103,7 @@ def ising_predict(
     }
     log("info", f"predicting {labels_key!r}")
     with scanpy_threads(n_jobs):
-        teacher, pupil = read_sides(target, source, labels_key, mask_obs, **options)
+        teacher, pupil = read_sides(target, source, labels_key, mask_obs, mask_var, **options)
         labelled, unlabelled, used = read_tissues(teacher, pupil, genes, k)
         predicted = predict(labelled, teacher.by_region(), unlabelled)
     if skipped := teacher.cells.skipped:

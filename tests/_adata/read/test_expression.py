@@ -119,7 +119,7 @@ def test_raw_counts_fit_with_a_hint(tool, adata, scanpy_log):
     assert "raw counts" not in scanpy_log()
     adata.X = adata.X.expm1().rint()
     assert tool(adata)
-    assert "raw counts" in scanpy_log()
+    assert ("raw counts" in scanpy_log()) != (tool.name == "ising_predict")  # it normalises them
 
 
 def test_constant_genes_change_nothing_and_twins_count_once(tool, adata):

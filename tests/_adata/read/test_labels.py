@@ -57,7 +57,7 @@ def test_cells_without_a_label_might_as_well_be_absent(tool, adata, dtype):
     adata.obs["domain"] = adata.obs["domain"].cat.codes
     expected = tool(adata[known].copy())
     adata.obsm["spatial"][~known] = np.nan
-    if dtype == "mask":
+    if dtype == "mask" or tool.name == "ising_predict":  # which would label them
         found = tool(adata, mask_obs=known)
     else:
         adata.obs["domain"] = adata.obs["domain"].where(known).astype(dtype)

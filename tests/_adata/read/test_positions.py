@@ -39,9 +39,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_of_coordinates_gives_the_same_and_is_not_changed(tool, adata, clean, form):
     adata.obsm["spatial"] = FORMS[form](adata.obsm["spatial"], adata.obs_names)
-    before = snapshot(adata.obsm)
+    before = snapshot(adata.obsm["spatial"])
     tool.assert_same(tool(adata), clean)
-    assert snapshot(adata.obsm) == before
+    assert snapshot(adata.obsm["spatial"]) == before
 
 
 def test_a_third_dimension_keeps_sections_apart(tool):

@@ -54,7 +54,12 @@ class Side:
 
 
 def read_sides(
-    target: Target, source: Target | None, labels_key: str, mask_obs: Any, **options: Any
+    target: Target,
+    source: Target | None,
+    labels_key: str,
+    mask_obs: Any,
+    mask_var: Any,
+    **options: Any,
 ) -> tuple[Side, Side]:
     """The source and the target, which are one if there is no `source`."""
     target.check_writable()
@@ -63,7 +68,7 @@ def read_sides(
     if source is None:
         labels = read_labels(target.adata, labels_key, mask_obs=mask_obs)
         codes[rows.searchsorted(labels.rows)] = labels.codes
-        side = _read_side(target, replace(labels, rows=rows, codes=codes), **options)
+        side = _read_side(target, replace(labels, rows=rows, codes=codes), mask_var, **options)
         return side, side
 
     if len(rows) < _FEWEST_CELLS:
@@ -81,7 +86,7 @@ def read_sides(
         raise
     unlabelled = replace(labels, rows=rows, codes=codes)
     return teacher, _read_side(
-        target, unlabelled, **_applicable(target.adata, source.adata, options)
+        target, unlabelled, mask_var, **_applicable(target.adata, source.adata, options)
     )
 
 
@@ -107,6 +112,7 @@ def read_tissues(source: Side, target: Side, genes: Any, k: int) -> tuple[Tissue
 def _read_side(
     target: Target,
     labels: Labels,
+    mask_var: Any = None,
     *,
     layer: str | None,
     use_raw: bool | None,
@@ -148,7 +154,13 @@ def _read_side(
         settings=settings,
     )
     expression = read_expression(
-        adata, rows, layer=layer, use_raw=use_raw, check_values=False, hint_at_counts=False
+        adata,
+        rows,
+        layer=layer,
+        use_raw=use_raw,
+        mask_var=mask_var,
+        check_values=False,
+        hint_at_counts=False,
     )
     return Side(cells, expression)
 

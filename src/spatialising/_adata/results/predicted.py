@@ -26,7 +26,7 @@ def predicted_columns(key: str) -> tuple[str, str]:
 def check_predicted_key(target: Target, key: str, labels_key: str | None) -> None:
     """Refuse a name under which the result would replace anything but an earlier prediction."""
     target.check_key(key, "ising_predict")
-    if labels_key in predicted_columns(key):
+    if isinstance(labels_key, str) and labels_key in predicted_columns(key):
         raise ValueError(
             f"adata.obs[{labels_key!r}] holds the labels to learn from. Choose another key_added."
         )
