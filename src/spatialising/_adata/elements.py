@@ -72,7 +72,7 @@ def element_centroids(sdata: Any, adata: AnnData, rows: np.ndarray) -> np.ndarra
             raise ValueError(
                 f"The ids in the table's obs[{keys['instance_key']!r}] match none of the index of "
                 f"{region!r}: they are {ids.dtype}, such as {ids.tolist()[0]!r}, and the index is "
-                f"{centres.index.dtype}, with {listing(centres.index, 2)}. "
+                f"{centres.index.dtype}, such as {centres.index.tolist()[0]!r}. "
                 "Give both the same ids, of the same type."
             )
         axes = [axis for axis in "xyz" if axis in centres]

@@ -22,7 +22,7 @@ _SLIDE_LIKE = re.compile(
     r"(?<![a-z])(bio|cryo|tissue)?(sample|section|slide|slice|librar(?!y.?size)|lib.?id|batch"
     r"|fov(?!ea)|field.of.view|puck|orig.ident|image.?(id|num))"
 )
-_PROBED_CELLS = 10_000  # enough to tell about 400 stacked sections
+_PROBED_CELLS = 6000  # enough to tell about 400 stacked sections
 # A small overlap shows only in the very closest pairs, and hundreds of sections need them all.
 _CLOSEST_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)
 # Pairs within one value, over what chance gives: on real tissue, 0.02 or less for sections and 0.69
@@ -83,7 +83,7 @@ def refuse_stacked(
         if is_slide_like(key if library_key is None else re.sub("(?i)batch", "", str(key)))
         and _is_interleaved(codes, len(rows))
     )
-    if keys := _kept_apart(pairs, columns) or next(named, None):
+    if keys := _kept_apart(pairs, columns) or next(named, []):
         is_finer = library_key is None or _is_nested(adata, rows, keys, library_key)
         raise ValueError(_overlap_message(keys, library_key, is_finer))
     if library_key is None and (share := np.mean(pairs.distances[:, 0] == 0)) > 0.5:
@@ -145,21 +145,21 @@ def _kept_apart(pairs: _Pairs, columns: dict[Any, np.ndarray]) -> list[Any]:
     p_values = np.ones((len(columns), len(columns)))
     for share in _CLOSEST_SHARES:
         closest = distinct[: int(np.ceil(share * len(distinct)))]
-        p_values = np.minimum(p_values, _avoidance(*codes[:, closest], pairs.slides[closest]))
+        p_values = np.minimum(p_values, _avoidance(codes[:, closest], pairs.slides[closest]))
     for tried in (p_values.diagonal(), p_values):
         if tried.min() * tried.size < _MAX_P_VALUE:
             return [list(columns)[i] for i in np.argwhere(tried == tried.min())[0]]
     return []
 
 
-def _avoidance(first: np.ndarray, second: np.ndarray, slides: np.ndarray) -> np.ndarray:
+def _avoidance(codes: np.ndarray, slides: np.ndarray) -> np.ndarray:
     """For every two columns, the p-value of so few pairs agreeing in both; 1 unless far too few.
 
     Chance is what partners give when they are shuffled within their slide.
     """
 
     def agreeing(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        same = (first.take(ours, axis=0) == second.take(theirs, axis=0)).astype(np.float32)
+        same = (codes[0].take(ours, axis=0) == codes[1].take(theirs, axis=0)).astype(np.float32)
         return (same.T @ same).astype(int)
 
     rng, n, by_slide = np.random.default_rng(0), len(slides), slides.argsort()
