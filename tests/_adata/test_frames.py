@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from tools import snapshot
 
-from spatialising._adata import Target, read_cells, read_covariates
+from spatialising._adata import Target, read_cells, read_column, read_covariates
 
 R_FORMS = {
     "int32": lambda c: c.astype("int32"),
@@ -32,3 +32,9 @@ def test_rs_integer_na_is_missing_wherever_it_lands(adata, form, scanpy_log):
         read_covariates(adata, "r", read_cells(target, "domain"))
     assert snapshot(adata) == before
     assert not scanpy_log()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "Int8", "float16", "uint8", "Float32"])
+def test_other_numbers_are_left_alone(dtype):
+    frame = pd.DataFrame({"n": pd.Series([0, 1, None if dtype[0].isupper() else 2], dtype=dtype)})
+    assert read_column(frame, "n").dropna().tolist() == frame["n"].dropna().tolist()

@@ -78,9 +78,9 @@ def _without_r_na(column: pd.Series) -> pd.Series:
         categories = column.cat.categories
         is_na = categories.isin(_R_NA_FORMS)
         return column.cat.set_categories(categories[~is_na]) if is_na.any() else column
-    if column.dtype.kind not in "ifO":
+    if column.dtype.kind not in "ifO" or column.dtype == np.float16:  # too narrow to hold it
         return column
-    is_na = column.isin(_R_NA_FORMS if column.dtype.kind == "O" else [R_INTEGER_NA])
+    is_na = column.isin(_R_NA_FORMS) if column.dtype.kind == "O" else column == float(R_INTEGER_NA)
     return column.mask(is_na) if is_na.any() else column
 
 
