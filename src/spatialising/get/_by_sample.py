@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from spatialising._adata import Target, group_name, not_found, read_expression, scanpy_threads
 from spatialising._adata.read.labels import read_labels
-from spatialising._adata.read.samples import Samples, read_samples, sides
+from spatialising._adata.read.samples import Samples, read_samples
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -94,9 +94,12 @@ def by_sample(
     if_detected = shares.sum(axis=0) / np.maximum(sums.detected.sum(axis=0), 1)
 
     tables = []
-    for group, own in columns.items():
-        totals = sides(samples.by_group(shares[:, own]), labels, group)
-        values = _effects(samples, group, totals, if_detected[own] if are_shares else None)
+    for group, totals in zip(labels.tested, samples.sides(shares), strict=True):
+        if (own := columns.get(group)) is None:
+            continue
+        values = _effects(
+            samples, group, totals[..., own], if_detected[own] if are_shares else None
+        )
         index = pd.MultiIndex.from_product(
             [[group], expression.names[own], samples.names], names=["group", "gene", "sample"]
         )
@@ -110,7 +113,7 @@ def _effects(
     samples: Samples, group: str, totals: np.ndarray, if_detected: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """The table's columns, each as (samples, genes). `totals` holds the two sides' sums."""
-    n = sides(samples.sizes, samples.labels, group)
+    n = samples.n_obs[group]
     is_inside, is_outside, is_paired = samples.parts(group)
     cells = np.broadcast_to(n[..., None], totals.shape)
     values = means = totals / np.where(cells > 0, cells, np.nan)

@@ -17,10 +17,10 @@ from spatialising._adata import (
     scanpy_threads,
     write_ranking,
 )
-from spatialising._adata.read.samples import untestable_within_slides
+from spatialising._adata.read.comparisons import read_cells_without_space
 from spatialising.model._checks import as_count
 
-from ._compare import compare
+from ._compare import compare_all, notes_of
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -32,6 +32,7 @@ def rank_genes_groups(
     *,
     groups: Any = "all",
     reference: Any = "rest",
+    sample_key: str | None = None,
     covariates: str | Sequence[str] | None = None,
     n_genes: int | None = None,
     rankby_abs: bool = False,
@@ -55,6 +56,7 @@ def rank_genes_groups(
     It takes the place of :func:`scanpy.tl.rank_genes_groups`, and scanpy's tables, plots and filter
     work on its result. A gene's share of a cell's transcripts is tested, so depth alone gives no
     genes. Cells are compared within slides, and a p-value speaks of these slides alone.
+    With `sample_key` it speaks of new samples instead, and conditions can be compared.
 
     Parameters
     ----------
@@ -67,8 +69,12 @@ def rank_genes_groups(
         The groups to find genes for: ``"all"``, one, or a list.
     reference
         What each group is compared with: ``"rest"``, or one group.
+    sample_key
+        The column of `obs` with the independent samples, such as patients. They are then the
+        replicates, and positions and slides are not read. Labels of whole slides need it.
     covariates
-        Columns of `obs`, numeric or categorical, to adjust for.
+        Columns of `obs`, numeric or categorical, to adjust for. With `sample_key` they must
+        describe whole samples, as sex or batch does.
     n_genes
         How many genes to keep for each group; by default all.
     rankby_abs
@@ -92,7 +98,8 @@ def rank_genes_groups(
     -------
     `None`, or the copy. ``uns["rank_genes_groups"]`` gets `names`, `scores`, `logfoldchanges`,
     `pvals` (two-sided), `pvals_adj` and `params`, and with `pts` also `pts` and `pts_rest`.
-    ``params["scale"]`` says what X was taken to hold.
+    ``params["scale"]`` says what X was taken to hold. If the design leaves groups without genes,
+    the table `notes` says why.
 
     Examples
     --------
@@ -117,19 +124,19 @@ def rank_genes_groups(
     log("info", f"ranking genes for {groupby!r}")
 
     with scanpy_threads(n_jobs):
-        cells = read_cells(
-            target,
-            groupby,
-            groups=groups,
-            reference=reference,
-            mask_obs=mask_obs,
-            library_key=library_key,
-            spatial_key=spatial_key,
-            connectivity_key=connectivity_key,
-        )
-        comparisons = read_comparisons(target, cells, covariates)
-        for group, note in (cells.skipped | untestable_within_slides(cells)).items():
-            log("warning", f"group {group!r}: {note}")
+        which = {"groups": groups, "reference": reference, "mask_obs": mask_obs}
+        if sample_key is None:
+            cells = read_cells(
+                target,
+                groupby,
+                **which,
+                library_key=library_key,
+                spatial_key=spatial_key,
+                connectivity_key=connectivity_key,
+            )
+        else:
+            cells = read_cells_without_space(target, groupby, **which)
+        comparisons = read_comparisons(target, cells, covariates, sample_key)
         expression = read_expression(
             target.adata,
             cells.rows,
@@ -139,10 +146,21 @@ def rank_genes_groups(
             check_values=False,
             hint_at_counts=False,
         )
-        tests = [compare(comparison, expression) for comparison in comparisons]
+        tests = compare_all(comparisons, expression)
 
-    layout = {"n_genes": n_genes, "rankby_abs": rankby_abs, "pts": pts, "corr_method": corr_method}
-    returned = write_ranking(target, key, cells, expression, tests, covariates, **layout)
+    notes = cells.skipped
+    for comparison, test in zip(comparisons, tests, strict=True):
+        notes |= notes_of(comparison, test)
+    layout: dict[str, Any] = {
+        "n_genes": n_genes,
+        "rankby_abs": rankby_abs,
+        "pts": pts,
+        "corr_method": corr_method,
+    }
+    settings = {"covariates": covariates, "sample_key": sample_key}
+    returned = write_ranking(target, key, cells, expression, tests, notes, settings, **layout)
+    for group, note in notes.items():
+        log("warning", f"group {group!r}: {note}")
     log("info", f"    finished ({time.perf_counter() - start:.1f} s)")
     log("hint", f"added uns[{key!r}]; read it with sc.get.rank_genes_groups_df")
     return returned

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from spatialising.model._markers.replicates import find_replicates
-from spatialising.model._markers.samples import Totals, compare_samples
+from spatialising.model._markers.samples import Totals, sample_scores
 
 DESIGNS = {  # each sample's cells inside and outside
     "three pairs": ([200, 40, 100], [500] * 3),
@@ -28,13 +28,10 @@ def draw(design, means, folds=1.0, seed=0):
 
 
 def run(cells, covariates=None, are_shares=True):
-    inside, outside = (
-        Totals(*(np.array([(x**k).sum(axis=0) for x in side], float) for k in range(3)))
-        for side in cells
-    )
-    inside, outside = (side._replace(n=side.n[:, :1]) for side in (inside, outside))
-    replicates = find_replicates(inside.n[:, 0], outside.n[:, 0], covariates)
-    return compare_samples(inside, outside, replicates, are_shares=are_shares)
+    n, *sums = (np.array([[(x**k).sum(axis=0) for x in side] for side in cells]) for k in range(3))
+    replicates = find_replicates(*n[..., 0], covariates)
+    scores = sample_scores(Totals(n[..., :1], *sums), replicates, are_shares=are_shares)
+    return scores, 2 * stats.norm.sf(abs(scores))
 
 
 def passing(pvals):
@@ -64,7 +61,6 @@ def test_planted_genes_are_found_with_their_side_and_a_constant_gene_gets_one(de
     assert len(passing(pvals) ^ set(range(20))) <= 3
     assert (np.sign(scores[:20]) == np.repeat([1, -1], 10)).all()
     assert (*scores[-2:], *pvals[-2:]) == (0, 0, 1, 1)
-    assert_allclose(2 * stats.norm.sf(abs(scores)), pvals)
     assert_allclose(run(cells[::-1])[0], -scores, atol=1e-9)
 
 

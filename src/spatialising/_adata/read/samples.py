@@ -1,6 +1,8 @@
 """The independent units of a study, such as patients, and a guard for labels that need them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,18 +40,27 @@ class Samples:
 
     def by_group(self, by_class: np.ndarray) -> np.ndarray:
         """A table with a row for each class up to the last that occurs, as (groups, samples, …)."""
-        table = np.zeros((self.sizes.size, by_class.shape[1]))
-        table[: len(by_class)] = by_class
-        return table.reshape(*self.sizes.shape, -1)
+        if missing := self.sizes.size - len(by_class):
+            by_class = np.pad(by_class, [(0, missing), (0, 0)])
+        return by_class.reshape(*self.sizes.shape, -1)
+
+    def sides(self, by_class: np.ndarray) -> Iterator[np.ndarray]:
+        """For each tested group, such a table as (its own and its reference's, samples, …)."""
+        return _sides(self.by_group(by_class), self.labels)
+
+    @cached_property
+    def n_obs(self) -> dict[str, np.ndarray]:
+        """For each tested group, the cells on its two sides in each sample."""
+        return dict(zip(self.labels.tested, _sides(self.sizes, self.labels), strict=True))
 
     def parts(self, group: str) -> np.ndarray:
         """Three masks of samples: with the group, with its reference, and with both."""
-        n = sides(self.sizes, self.labels, group)
+        n = self.n_obs[group]
         both = holds_both(*n)
         return np.vstack([(n >= MIN_CELLS) & (both | [n[0] > n[1], n[0] <= n[1]]), both])
 
     def replicates(self, group: str) -> Replicates:
-        inside, outside = sides(self.sizes, self.labels, group)
+        inside, outside = self.n_obs[group]
         return find_replicates(inside, outside, self.covariates)
 
     def obstacle(self, group: str) -> str:
@@ -79,16 +90,9 @@ class Samples:
         """What to say where the test has run and no gene passes."""
         return (
             f"No gene passes the test across the {self.replicates(group).n_samples} samples of "
-            f"{self.key!r}. If the group does differ, the patients are too few, not the cells."
+            f"{self.key!r}. If the group does differ, the patients are too few, not the cells. "
+            "The ranking still shows the best candidates."
         )
-
-
-def sides(by_group: np.ndarray, labels: Labels, group: str) -> np.ndarray:
-    """From a table with a row for each group, the group's own and that of its reference."""
-    own = labels.groups.index(group)
-    if labels.reference is not None:
-        return by_group[[own, labels.groups.index(labels.reference)]]
-    return np.stack([by_group[own], np.delete(by_group, own, axis=0).sum(axis=0)])
 
 
 def read_samples(adata: AnnData, key: str, labels: Labels, covariates: Any = None) -> Samples:
@@ -123,8 +127,8 @@ def untestable_across(samples: Samples) -> dict[str, str]:
 
 def untestable_within_slides(cells: Cells) -> dict[str, str]:
     """Notes for the groups that fill whole slides. Raise if that is all of them."""
-    sizes = _count(cells, cells.slides, len(cells.slide_names))
-    whole = [group for group in cells.tested if fills_whole_units(*sides(sizes, cells, group))]
+    sizes = _sides(_count(cells, cells.slides, len(cells.slide_names)), cells)
+    whole = [group for group, n in zip(cells.tested, sizes, strict=True) if fills_whole_units(*n)]
     reason = (
         f"whole slides of adata.obs[{cells.settings['library_key']!r}], and any two slides differ, "
         "however many cells they have. Pass sample_key with the column of independent samples: "
@@ -133,6 +137,13 @@ def untestable_within_slides(cells: Cells) -> dict[str, str]:
     if len(whole) == len(cells.tested):
         raise ValueError(f"The labels to compare, {listing(whole)}, belong to {reason}")
     return dict.fromkeys(whole, f"Not tested: the group fills {reason}")
+
+
+def _sides(by_group: np.ndarray, labels: Labels) -> Iterator[np.ndarray]:
+    """From a table with a row for each group, each tested group's own and its reference's."""
+    rows, total = dict(zip(labels.groups, by_group, strict=True)), by_group.sum(axis=0)
+    for own in map(rows.__getitem__, labels.tested):
+        yield np.stack([own, total - own if labels.reference is None else rows[labels.reference]])
 
 
 def _count(labels: Labels, units: np.ndarray, n_units: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from spatialising._adata.read.expression import Expression
 from spatialising._adata.target import Target
 from spatialising.model._markers.result import MarkerTest
 
-from .schema import params
+from .schema import params, table
 
 
 def write_ranking(
@@ -20,7 +20,8 @@ def write_ranking(
     cells: Cells,
     expression: Expression,
     tests: Sequence[MarkerTest],
-    covariates: list[str],
+    notes: dict[str, str],
+    settings: dict[str, Any],
     *,
     n_genes: int | None,
     rankby_abs: bool,
@@ -57,7 +58,9 @@ def write_ranking(
             result["pts_rest"] = pd.DataFrame(stacked("pts_rest").T, names, groups)
         else:
             result["pts"][cells.reference] = tests[0].pts_rest[0]
-    settings = cells.settings | expression.settings | {"covariates": covariates}
+    if notes:
+        result["notes"] = table(group=notes, note=notes.values())
+    settings = cells.settings | expression.settings | settings
     result["params"] = params(
         "rank_genes_groups",
         groupby=settings.pop("labels_key"),

@@ -25,9 +25,9 @@ _GENES_AT_ONCE = 2048
 
 
 class Totals(NamedTuple):
-    """One side of a comparison, with a row for each sample."""
+    """The cells of a comparison, as (sides, samples, genes). The group's own side is first."""
 
-    n: np.ndarray  # cells, as a column
+    n: np.ndarray  # with one entry for all genes
     sums: np.ndarray
     squares: np.ndarray
 
@@ -38,14 +38,11 @@ class _Estimate(NamedTuple):
     df: np.ndarray
 
 
-def compare_samples(
-    inside: Totals, outside: Totals, replicates: Replicates, *, are_shares: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's score, as a normal deviate that is positive if higher inside, and its p-value.
+def sample_scores(both: Totals, replicates: Replicates, *, are_shares: bool = True) -> np.ndarray:
+    """For each gene, the normal deviate that has its p-value. Positive means higher in the group.
 
     Shares are compared by their ratios, and other values by their differences.
     """
-    both = Totals(*map(np.stack, zip(inside, outside, strict=True)))
     estimates = []
     if len(paired := replicates.paired):
         pairs = Totals(*(part[:, paired] for part in both))
@@ -56,14 +53,14 @@ def compare_samples(
         design = np.c_[replicates.is_inside, replicates.nuisance]
         estimates.append(_estimate(levels, design, are_shares))
     if not estimates:
-        return np.zeros(both.sums.shape[2]), np.ones(both.sums.shape[2])
+        return np.zeros(both.sums.shape[2])
     effect, variance, df = estimates[0] if len(estimates) == 1 else _combine(*estimates)
     tail = special.stdtr(df, -np.abs(effect) / np.sqrt(variance)).clip(np.finfo(float).tiny)
-    return np.sign(effect) * np.abs(special.ndtri(tail)), 2 * tail
+    return np.sign(effect) * np.abs(special.ndtri(tail))
 
 
 def _estimate(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
-    """Fit the first column of `design`. `totals` has one or two sides, by samples, by genes."""
+    """Fit the first column of `design`. `totals` has both sides of each sample, or one."""
     n, sums, squares = totals
     mean, mean_square, of_means = (
         part.sum(axis=(0, 1)) / n.sum() for part in (sums, squares, sums**2 / n)
