@@ -1,7 +1,9 @@
 """Held-out accuracy and cost of gene panels. Exits non-zero if a target is missed.
 
     python benchmarks/panel.py accuracy DATA_FOLDER    # needs `pip install cosg`
+    python benchmarks/panel.py peers DATA_FOLDER       # needs micromamba; slow the first time
     python benchmarks/panel.py cost DATA_FOLDER
+    python benchmarks/panel.py shapes
 
 Genes are chosen, and a class-balanced logistic classifier is trained, without the held-out cells.
 The classifier is set up here, so the figures do not rest on `sp.tl.score_panel`.
@@ -9,17 +11,20 @@ The classifier is set up here, so the figures do not rest on `sp.tl.score_panel`
 
 import argparse
 import sys
+import time
 import warnings
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from measure import seconds
+from measure import header, row, seconds
+from peers import panels as designers
 from scipy import sparse
+from scipy.spatial import KDTree
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
@@ -29,7 +34,9 @@ from threadpoolctl import threadpool_limits
 import spatialising as sp
 
 SIZES = [5, 10, 20, 40]
+LAYOUTS = {"CSR": sparse.csr_matrix, "CSC": sparse.csc_matrix, "dense": np.asarray}
 TARGETED = ["cortex layers", "STARmap layers", "STARmap cell types", "MERFISH cell types"]
+FOR_PEERS = ["STARmap cell types", "MERFISH cell types"]  # small enough for their forests
 
 
 def labelled(adata, labels, sections):
@@ -111,6 +118,10 @@ def panel(adata):
     return list(adata.uns["ising_panel"]["selected_genes"])
 
 
+def dissociated(adata):
+    return panel(anndata.AnnData(adata.X, adata.obs, adata.var))
+
+
 def wilcoxon(adata):
     sc.tl.rank_genes_groups(adata, "label", method="wilcoxon", n_genes=max(SIZES))
     return ranked(adata, "rank_genes_groups")
@@ -135,7 +146,13 @@ def lasso(adata):
     return in_turn(rankings)
 
 
-METHODS = {"ising_panel": panel, "Wilcoxon": wilcoxon, "lasso": lasso, "COSG": cosg}
+def designed(name, adata):
+    tiers = designers.design(name, adata)["tiers"]
+    return list(dict.fromkeys(chain.from_iterable(map(in_turn, tiers))))
+
+
+OURS = {"ising_panel": panel, "without coordinates": dissociated}
+METHODS = OURS | {"Wilcoxon": wilcoxon, "lasso": lasso, "COSG": cosg}
 
 
 def splits(adata):
@@ -155,17 +172,24 @@ def macro_f1(train, test, genes):
     return f1_score(truth, predicted, labels=np.unique(truth), average="macro")
 
 
-def accuracy(folder):
+def compare(loaders, methods, n_folds=None):
+    """Print and return the mean macro-F1 over the folds, by tissue and method and by size."""
     rows = []
-    for tissue, load in tissues(folder).items():
-        for train, test in splits(load()):
-            for method, choose in METHODS.items():
+    for tissue, load in loaders.items():
+        for train, test in islice(splits(load()), n_folds):
+            for method, choose in methods.items():
                 genes = choose(train)
+                if len(genes) < max(SIZES):
+                    print(f"{method} gives only {len(genes)} genes on a fold of {tissue}.")
                 rows += [(tissue, method, n, macro_f1(train, test, genes[:n])) for n in SIZES]
     table = pd.DataFrame(rows, columns=["tissue", "method", "genes", "f1"])
     table = table.pivot_table("f1", ["tissue", "method"], "genes", sort=False)
     print(table.round(3).to_string())
+    return table
 
+
+def accuracy(folder):
+    table = compare(tissues(folder), METHODS)
     ours, theirs = (table.xs(method, level="method") for method in ("ising_panel", "Wilcoxon"))
     lead = (ours - theirs).loc[TARGETED, [10, 20]].to_numpy()
     print(
@@ -173,7 +197,29 @@ def accuracy(folder):
     )
     print("Lead over Wilcoxon with twice the genes:")
     print((ours - theirs.shift(-1, axis=1)).iloc[:, :-1].round(3).to_string())
-    return lead.mean() >= 0.03 and lead.min() >= -0.01
+    loss = (ours - table.xs("without coordinates", level="method")).mean(axis=1)
+    print(f"Lost without coordinates, as a mean over the sizes:\n{loss.round(3).to_string()}")
+    return lead.mean() >= 0.03 and lead.min() >= -0.01 and loss[TARGETED].max() <= 0.01
+
+
+def peers(folder):
+    designers.install()
+    loaders = {name: tissues(folder)[name] for name in FOR_PEERS}
+    methods = OURS | {name: partial(designed, name) for name in designers.NAMES}
+    table = compare(loaders, methods, n_folds=1)  # each fold costs spapros many minutes
+    header("CPU seconds a panel", "ising_panel", *designers.NAMES)
+    for tissue, load in loaders.items():
+        train, _ = next(splits(load()))
+        theirs = (designers.design(name, train)["seconds"] for name in designers.NAMES)
+        row(tissue, cpu_seconds(partial(panel, train)), *theirs)
+    means = table.mean(axis=1).unstack()
+    return (means[list(OURS)].min(axis=1) >= means[designers.NAMES].max(axis=1)).all()
+
+
+def cpu_seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
 
 
 def cost(folder):
@@ -193,15 +239,48 @@ def cost(folder):
     return max(ratios) <= 5
 
 
+def shaped(n_obs, n_groups, n_slides, layout):
+    """300 genes, a sixth of them detected in each cell, and regions with blurred borders."""
+    rng = np.random.default_rng(0)
+    positions = rng.random((n_obs, 2))
+    labels = KDTree(rng.random((n_groups, 2))).query(rng.normal(positions, 0.02))[1]
+    rates = rng.lognormal(np.log(0.15), 0.5, (n_groups, 300)).astype("f")
+    X = (rng.random((n_obs, 300), "f") < rates[labels]) * (1 + rng.random((n_obs, 1), "f"))
+    obs = {"label": labels, "section": rng.integers(n_slides, size=n_obs)}
+    return anndata.AnnData(LAYOUTS[layout](X), obs, obsm={"spatial": positions})
+
+
+def shapes(folder):
+    """CPU seconds on one thread."""
+    calls = {
+        "ising_panel": partial(sp.tl.ising_panel, n_genes=50),
+        "score_panel": partial(sp.tl.score_panel, panels=list(map(str, range(50)))),
+        "ising_beta": sp.tl.ising_beta,
+    }
+
+    def timed(adata):
+        options = {"labels_key": "label", "library_key": "section", "n_jobs": 1}
+        return [cpu_seconds(partial(call, adata, **options)) for call in calls.values()]
+
+    for layout in LAYOUTS:  # compiles the kernels
+        timed(shaped(500, 3, 2, layout))
+    header("cells", "groups", "slides", "X", *calls)
+    small = [(20_000, 8, 1, "CSR"), (20_000, 100, 1, "CSR"), (20_000, 8, 50, "CSR")]
+    for shape in [*small, *((200_000, 8, 1, x) for x in LAYOUTS), (200_000, 100, 50, "CSR")]:
+        row(*shape, *timed(shaped(*shape)))
+    return True
+
+
 def main():
+    parts = {part.__name__: part for part in (accuracy, peers, cost, shapes)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["accuracy", "cost"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path())
     arguments = parser.parse_args()
     sc.settings.verbosity = "error"
     warnings.simplefilter("ignore", pd.errors.PerformanceWarning)  # from rank_genes_groups
     with threadpool_limits(1):  # the classifier's matrices are too small for threads
-        met = {"accuracy": accuracy, "cost": cost}[arguments.part](arguments.folder)
+        met = parts[arguments.part](arguments.folder)
     sys.exit(0 if met else "A target was missed.")
 
 
