@@ -42,6 +42,16 @@ def test_the_graph_keeps_out_decoys_that_shuffled_positions_let_in():
     assert n_decoys[0] <= 2 < 5 <= n_decoys[1]
 
 
+def test_a_reference_without_coordinates_gets_a_marker_for_each_type(scanpy_log):
+    adata = sp.sim.tissue(1000, 100, n_domains=4, n_decoys=0, fold_change=8)
+    del adata.obsm["spatial"]
+    sc.settings.verbosity = "info"  # which the fixture restores
+    assert set(adata.var.loc[panel(adata, 4), "marker_of"]) == set(adata.obs["domain"])
+    assert "no coordinates" in scanpy_log()
+    with pytest.raises(KeyError, match="spatail"):
+        panel(adata, 4, spatial_key="spatail")
+
+
 def test_any_first_part_is_the_panel_of_that_size_and_extends_to_the_same(adata):
     whole = panel(adata, adata.n_vars)
     assert sorted(whole) == sorted(adata.var_names)

@@ -11,6 +11,7 @@ from tools import snapshot, tissue
 import spatialising as sp
 
 GENES = ["marker_0", "marker_2", "decoy_0", "marker_4"]
+LEAK = "with held-out cells in view"
 
 
 @pytest.fixture
@@ -85,6 +86,74 @@ def test_a_stored_panel_scores_as_its_list_and_warns_if_it_saw_the_test(slides, 
     assert "flatters" in scanpy_log()
 
 
+def test_a_panel_chosen_on_the_test_cells_is_a_leak_however_it_is_passed(slides, scanpy_log):
+    out = (slides.obs["slide"] == slides.obs["slide"].iloc[0]).to_numpy()
+    one_too_many = ~out | (np.arange(slides.n_obs) == 0)
+    for mask in (out, one_too_many):
+        sp.tl.ising_panel(slides, "domain", 4, library_key="slide", mask_obs=mask)
+        genes, before = list(slides.uns["ising_panel"]["selected_genes"]), scanpy_log().count(LEAK)
+        rows = np.random.default_rng(0).permutation(slides.n_obs)
+        panels = {"key": "ising_panel", "list": genes, "start": genes[:3], "other": genes[::-1]}
+        score(slides[rows].copy(), panels, sizes=2, test=out[rows])
+        assert scanpy_log().count(LEAK) == before + 3
+    assert "'other'" not in scanpy_log()
+
+
+def test_a_function_that_ignores_its_training_cells_is_a_leak(slides, scanpy_log):
+    def choose(train):
+        options = {"library_key": "slide", "keep_genes": "decoy_0"}
+        sp.tl.ising_panel(slides, "domain", 3, mask_obs=train, **options)
+        return slides.uns["ising_panel"]["selected_genes"]
+
+    score(slides, {"right": choose, "kept": ["decoy_0"]}, sizes=2)
+    assert not scanpy_log()
+    score(slides, lambda train: choose(None), sizes=2)
+    assert scanpy_log().count(LEAK) == 1
+
+
+def test_a_selection_leaks_only_into_the_cells_that_it_fitted(slides, scanpy_log):
+    first = slides.obs["slide"] == slides.obs["slide"].iloc[0]
+    sp.tl.ising_select(slides, "domain", library_key="slide", mask_obs=first)
+    score(slides, "ising", sizes=2, mask_obs=~first)
+    assert LEAK not in scanpy_log()
+    score(slides, "ising", sizes=2, test=first)
+    assert LEAK in scanpy_log()
+
+
+def test_a_panel_without_a_record_of_its_cells_is_scored_and_doubted(adata, scanpy_log):
+    sp.tl.ising_panel(adata, "domain", 3)
+    del adata.obs["ising_panel_fitted"]
+    assert score(adata, "ising_panel", sizes=3)["scores"]["macro_f1"].item() > 0.5
+    assert "perhaps chosen" in scanpy_log()
+
+
+@pytest.mark.parametrize("has_space", [True, False])
+def test_samples_are_held_out_with_all_their_slides(has_space):
+    adata = tissue(n_obs=100, n_slides=4)
+    adata.obs["donor"] = np.array(["b", "a"])[adata.obs["slide"].cat.codes % 2]
+    if not has_space:
+        del adata.obsm["spatial"]
+    donors = [adata.obs["donor"] == name for name in "ab"]
+    np.testing.assert_array_equal(held_out_masks(adata, sample_key="donor"), donors)
+    assert adata.uns["panel_score"]["params"]["split"] == "samples"
+    np.testing.assert_array_equal(held_out_masks(adata, sample_key="donor", test="b"), donors[1:])
+    assert len(held_out_masks(adata)) == 4
+
+
+def test_without_coordinates_or_samples_cells_are_held_out_in_stratified_folds(adata, scanpy_log):
+    del adata.obsm["spatial"]
+    masks = held_out_masks(adata)
+    assert "stratified folds" in scanpy_log()
+    assert (masks.sum(axis=0) == 1).all()
+    assert (np.ptp(masks @ np.eye(3)[adata.obs["domain"].cat.codes], axis=0) <= 1).all()
+    rows = np.random.default_rng(0).permutation(adata.n_obs)
+    np.testing.assert_array_equal(held_out_masks(adata[rows].copy()), masks[:, rows])
+    with pytest.raises(ValueError, match="needs coordinates"):
+        score(adata, split="blocks")
+    with pytest.raises(KeyError, match="spatail"):
+        score(adata, spatial_key="spatail")
+
+
 def test_a_group_on_one_slide_only_scores_zero_with_a_warning(slides, scanpy_log, tmp_path):
     slides.obs["domain"] = ["L2/3"] * 20 + slides.obs["domain"].tolist()[20:]
     score(slides, sizes=4)
@@ -113,6 +182,8 @@ def test_a_constant_gene_changes_nothing(adata):
         ({"sizes": [0]}, "sizes"),
         ({"split": "cells"}, "split must be"),
         ({"split": "slides"}, "needs several slides"),
+        ({"sample_key": "donor"}, "donor"),
+        ({"sample_key": "domain", "split": "blocks"}, "either sample_key or split"),
         ({"test": "nowhere"}, "boolean column"),
         ({"test": np.ones(300, bool)}, "all of the labelled cells"),
         ({"test": np.arange(300) < 9, "split": "blocks"}, "either test or split"),

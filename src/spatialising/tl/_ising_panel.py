@@ -17,7 +17,7 @@ from spatialising._adata import (
     read_expression,
     scanpy_threads,
 )
-from spatialising._adata.read.panel import gene_list, read_genes, tissue_order
+from spatialising._adata.read.panel import gene_list, read_genes, seems_spatial, tissue_order
 from spatialising._adata.results.panel import write_panel
 from spatialising._tissue.graph import check_k
 from spatialising.model._checks import as_count
@@ -52,7 +52,8 @@ def ising_panel(
     """Choose exactly `n_genes` genes that together tell all groups apart, rare ones included.
 
     Genes are added one at a time, each for what it adds to those before it, so the first `m` genes
-    of a panel are the panel of size `m`. Every group weighs the same, whatever its size.
+    of a panel are the panel of size `m`. Every group weighs the same, whatever its size. The cells
+    need no coordinates, so a dissociated reference will do.
 
     Parameters
     ----------
@@ -70,7 +71,7 @@ def ising_panel(
         The groups to tell from each other and from the rest: ``"all"``, one, or a list.
     k
         The neighbours of each cell. They expose genes that are smooth regardless of the groups and
-        take no step at their borders, which count for less.
+        take no step at their borders, which count for less. Without coordinates no gene does.
     covariates
         Columns of `obs` that will be known along with the panel. No gene is chosen for what they
         already tell.
@@ -85,6 +86,8 @@ def ising_panel(
 
     ``var["ising_panel_selected"]``
         Whether a gene is in the panel.
+    ``obs["ising_panel_fitted"]``
+        Whether a cell helped to choose it.
     ``uns["ising_panel"]["selected_genes"]``
         The genes, in order.
     ``uns["ising_panel"]["genes"]``
@@ -131,8 +134,12 @@ def ising_panel(
             library_key=library_key,
             spatial_key=spatial_key,
             connectivity_key=connectivity_key,
+            needs_space=seems_spatial(target.adata),
         )
-        graph, design = cells.graph(k), read_covariates(target.adata, covariates, cells)
+        if not cells.has_space:
+            log("info", "    no coordinates: skipping the spatial terms")
+        graph = cells.graph(k) if cells.has_space else None
+        design = read_covariates(target.adata, covariates, cells)
         source: dict[str, Any] = {"layer": layer, "use_raw": use_raw}
         unread: dict[str, Any] = {"check_values": False, "hint_at_counts": False}
         candidates = read_expression(
@@ -171,5 +178,5 @@ def ising_panel(
     options = {"n_genes": n_genes, "keep_genes": keep, "only_positive": bool(only_positive)}
     model = {"k": k, "covariates": covariates}
     settings = cells.settings | candidates.settings | options | model
-    log("hint", f"added var['{key_added}_selected'] and uns['{key_added}']")
+    log("hint", f"added var['{key_added}_selected'], obs['{key_added}_fitted'], uns['{key_added}']")
     return write_panel(target, key_added, panel, expression, cells, len(keep), settings)

@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score
 
 from spatialising._matrix import Matrix
 from spatialising.model._panel import choose as _panel
-from spatialising.model._panel.pool import Survey, Tissue, even_sample
+from spatialising.model._panel.pool import Candidates, Groups, Space, even_sample
 
 
 def chain(n):
@@ -27,8 +27,9 @@ def choose(X, codes, n_genes, keep=(), tested=None, **options):
     return _panel.choose_panel(*arguments, keep=np.array(keep, int), tested=tested, **options)
 
 
-def survey(X, codes):
-    return Survey(Matrix(X), Tissue(codes, np.arange(len(codes)), chain(len(codes))))
+def candidates(X, codes):
+    groups = Groups(codes, np.arange(len(codes)))
+    return Candidates(Matrix(X), groups, Space(groups, chain(len(codes))))
 
 
 @pytest.fixture
@@ -39,8 +40,8 @@ def correlated():
 
 
 def model_of(X, codes, places):
-    found = survey(X, codes)
-    model = _panel._Model(found.pool(np.arange(X.shape[1])), found.tissue, np.arange(3), 5)
+    found = candidates(X, codes)
+    model = _panel._Model(found.pool(np.arange(X.shape[1])), found.groups, np.arange(3), 5)
     for place in places:
         model.add(place)
     return model
@@ -59,10 +60,10 @@ def test_what_is_left_of_a_gene_is_its_least_squares_residual(correlated):
     X, codes = correlated
     X[codes == 1, :2] *= 3  # so that the groups' variances differ
     model = model_of(X, codes, [3, 0])
-    rows, tissue = model.tissue.sample, model.tissue
+    rows, groups = model.groups.sample, model.groups
     means = np.array([X[codes == group].mean(axis=0) for group in range(3)]) / X.std(axis=0)
     within = (X / X.std(axis=0) - means[codes])[rows]
-    weighted = within * np.sqrt(tissue.shares[codes[rows]] * tissue.weights)[:, None]
+    weighted = within * np.sqrt(groups.shares[codes[rows]] * groups.weights)[:, None]
     slopes = np.linalg.lstsq(weighted[:, [3, 0]], weighted)[0]
     left, gaps = within - within[:, [3, 0]] @ slopes, means - means[:, [3, 0]] @ slopes
     variances = [(left[codes[rows] == group] ** 2).mean(axis=0) for group in range(3)]
@@ -143,15 +144,17 @@ def test_only_smooth_genes_without_a_step_are_doubted():
     X[:, 0] += 2 * wave + 0.8 * np.sin(np.arange(4000) * np.pi / 200)
     X[:, 1] += 2 * wave + codes
     X[:, 2] += codes
-    trust = survey(X, codes).pool(np.arange(3)).trust
-    assert trust[0] < 0.3
-    assert (trust[1:] > 0.99).all()
+    reliability = candidates(X, codes).pool(np.arange(3)).reliability
+    assert reliability[0] < 0.3
+    assert (reliability[1:] > 0.99).all()
 
 
 def test_means_of_a_gene_with_a_large_offset_keep_their_digits():
     X, codes = normal_groups(np.eye(3), 3000)
     shifted = (X + 1e4).astype(np.float32)
-    np.testing.assert_allclose(survey(shifted, codes).means, survey(X, codes).means, atol=1e-3)
+    np.testing.assert_allclose(
+        candidates(shifted, codes).means, candidates(X, codes).means, atol=1e-3
+    )
 
 
 def test_the_sample_thins_only_large_groups_and_evenly():
@@ -159,3 +162,16 @@ def test_the_sample_thins_only_large_groups_and_evenly():
     rows = even_sample(codes, order, 1000)
     assert np.bincount(codes[rows]).tolist() == [500, 0, 50]
     assert set(np.diff(rows[:500])) == {8}
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array, sparse.csc_array])
+def test_steps_add_up_the_weighted_differences_across_borders(layout):
+    X, codes = normal_groups(np.eye(3, 4), 20)
+    upper = np.triu(np.random.default_rng(0).choice([0, 0, 1 / 3, 1], (60, 60)), 1)
+    weights, expected = upper + upper.T, np.zeros((3, 4))
+    for i, j in np.argwhere(codes[:, None] != codes):
+        expected[codes[i]] += weights[i, j] * (X[i] - X[j])
+    groups = Groups(codes, np.arange(60))
+    space = Space(groups, sparse.csr_array(weights))
+    np.testing.assert_allclose(space.steps(Matrix(layout(X)), np.array([1, 3])), expected[:, 1::2])
+    assert (weights[groups.sample, space.neighbours] == 1).all()

@@ -1,23 +1,23 @@
-"""What panels need beyond a selection's input: lists of genes, and an even sample of cells."""
+"""What panels need beyond a selection's input: lists of genes, and the cells that chose them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from spatialising._adata.frames import axis_names, in_memory, listing, not_found, read_mask
+from spatialising._adata.frames import axis_names, in_memory, listing, not_found, read_column
 from spatialising._adata.results.schema import is_result
 from spatialising._adata.results.stored import read_result
 from spatialising._runtime.scanpy_settings import log
+from spatialising._tissue.tree import bisect
+from spatialising.model._checks import as_count
 
 from .cells import Cells
 from .expression import Expression, expression_source, read_expression
-from .labels import group_name
 
-# Genes, or a function that chooses them from a mask of the training cells.
-GeneSource = list[str] | Callable[[np.ndarray], Any]
+_SIZES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000)
 
 
 def gene_list(genes: Any, option: str) -> list[str]:
@@ -54,74 +54,114 @@ def read_genes(
     return read_expression(adata, rows, layer=layer, use_raw=use_raw, mask_var=wanted)
 
 
-def read_panels(adata: AnnData, panels: Any, has_test: bool) -> dict[str, GeneSource]:
-    """The `panels` option of `score_panel`, by name."""
+def read_sizes(sizes: Any) -> list[int] | None:
+    """The `sizes` option of `score_panel`."""
+    if sizes is None:
+        return None
+    listed = list(sizes) if pd.api.types.is_list_like(sizes) else [sizes]
+    if not listed:
+        raise ValueError("sizes is empty. Pass at least one, or leave it out.")
+    return [as_count(size, "Each of sizes") for size in listed]
+
+
+def read_panels(
+    adata: AnnData, panels: Any, sizes: list[int] | None, cells: Cells, folds: Iterable[np.ndarray]
+) -> dict[tuple[str, int], list[list[str]]]:
+    """The genes to score in each fold, by the name and size of their panel."""
     if not isinstance(panels, Mapping):
         panels = {panels if isinstance(panels, str) else "panel": panels}
     if not panels:
         raise ValueError("panels is empty. Pass at least one list of genes.")
-    sources: dict[str, GeneSource] = {}
+    found = {}
     for name, source in panels.items():
-        if isinstance(source, str):
-            source = _stored_genes(adata, source, has_test)
-        sources[str(name)] = source if callable(source) else panel_genes(source, str(name))
-    return sources
+        by_fold = _genes_by_fold(adata, str(name), source, cells, folds)
+        length = min(map(len, by_fold))
+        for size in sorted({min(size, length) for size in sizes or (*_SIZES, length)}):
+            found[str(name), size] = [genes[:size] for genes in by_fold]
+    return found
 
 
-def panel_genes(genes: Any, name: str) -> list[str]:
+def _genes_by_fold(
+    adata: AnnData, name: str, source: Any, cells: Cells, folds: Iterable[np.ndarray]
+) -> list[list[str]]:
+    """One panel's genes for each fold, with a warning if its held-out cells helped choose them."""
+    key, by_fold, leak = None, [], ""
+    if isinstance(source, str):
+        key, source = source, _stored_genes(adata, source)
+    if not callable(source):
+        source = _panel_genes(source, name)
+    for held_out in folds:
+        training = np.zeros(adata.n_obs, dtype=bool)
+        training[cells.rows[~held_out]] = True
+        by_fold.append(_panel_genes(source(training), name) if callable(source) else source)
+        # Asked at once: a function may overwrite its stored result in the next fold.
+        origins = _results_that_begin_with(adata, by_fold[-1]) if key is None else [key]
+        leaks = [_leak(adata, origin, cells.rows[held_out]) for origin in origins]
+        leak = leak or min(leaks, default="")  # one clean origin clears them
+    if leak:
+        log(
+            "warning",
+            f"The panel {name!r} has the genes of {leak}, which flatters their score. Choose them "
+            "with a mask_obs that leaves out the cells of test, or pass a function that chooses "
+            "them from the training cells it is given.",
+        )
+    return by_fold
+
+
+def _panel_genes(genes: Any, name: str) -> list[str]:
     if not (names := gene_list(genes, f"The panel {name!r}")):
         raise ValueError(f"The panel {name!r} has no genes.")
     return names
 
 
-def _stored_genes(adata: AnnData, key: str, has_test: bool) -> Any:
-    entry: Any = adata.uns.get(key)
-    function = in_memory(entry["params"]).get("function") if is_result(entry) else None
-    result = read_result(adata, key, function if function == "ising_select" else "ising_panel")
+def _function(entry: Any) -> str | None:
+    return in_memory(entry["params"]).get("function") if is_result(entry) else None
+
+
+def _stored_genes(adata: AnnData, key: str) -> Any:
+    is_selection = _function(adata.uns.get(key)) == "ising_select"
+    result = read_result(adata, key, "ising_select" if is_selection else "ising_panel")
     if "selected_genes" not in result:
         raise ValueError(f"adata.uns[{key!r}] has lost its genes. Choose them again.")
-    if result["params"].get("mask_obs") is None or not has_test:
-        log(
-            "warning",
-            f"The genes of {key!r} were chosen with held-out cells in view, which flatters "
-            "their score. Choose them with mask_obs, and pass the other cells as test.",
-        )
     return result["selected_genes"]
 
 
-def read_test_cells(adata: AnnData, cells: Cells, test: Any) -> np.ndarray:
-    """The `test` option, which is slides or a mask, as a mask over `cells`."""
-    listed = list(test) if pd.api.types.is_list_like(test) else [test]
-    is_column = (
-        isinstance(test, str) and test in adata.obs.columns and test not in cells.slide_names
-    )
-    if is_column or len(listed) == adata.n_obs or (listed and np.asarray(listed).dtype == bool):
-        try:
-            held_out = read_mask(adata.obs, test, "obs")[cells.rows]
-        except (ValueError, TypeError) as error:
-            raise type(error)(str(error).replace("mask_obs", "test")) from None
-    else:
-        names = [group_name(slide) for slide in listed]
-        for name in names:
-            if name not in cells.slide_names:
-                remedy = "test takes slides of library_key, a boolean column of obs, or a mask."
-                raise not_found(name, "the slides", filter(None, cells.slide_names), remedy)
-        held_out = np.isin(cells.slide_names, names)[cells.slides]
-    if held_out.all() or not held_out.any():
-        raise ValueError(
-            f"test holds {'all' if held_out.any() else 'none'} of the labelled cells. It must "
-            "leave some to train on and some to test on; mask_obs must keep both."
-        )
-    return held_out
+def _results_that_begin_with(adata: AnnData, genes: list[str]) -> list[str]:
+    """The keys of the stored results that a bare list may have been copied from."""
+    return [
+        key
+        for key, entry in adata.uns.items()
+        if _function(entry) in ("ising_panel", "ising_select")
+        and list(in_memory(entry.get("selected_genes", ()))[: len(genes)]) == genes
+        and len(entry["params"].get("keep_genes", ())) < len(genes)  # those were not chosen
+    ]
+
+
+def _leak(adata: AnnData, key: str, rows: np.ndarray) -> str:
+    """What to say of a stored result if it has seen any of these rows; otherwise nothing."""
+    is_selection = _function(adata.uns[key]) == "ising_select"
+    name = f"{key}_prob" if is_selection else f"{key}_fitted"
+    if name not in adata.obs.columns:
+        return f"{key!r}, perhaps chosen with held-out cells in view (obs has no {name!r} to tell)"
+    column = read_column(adata.obs, name).iloc[rows]
+    seen = column.notna() if is_selection else column.isin([True])
+    return f"{key!r}, chosen with held-out cells in view" if seen.any() else ""
+
+
+def seems_spatial(adata: AnnData) -> bool:
+    """Coordinates under another key, as in "X_spatial", must not pass for a dissociated sample."""
+    return any("spatial" in key.lower() for key in adata.obsm)
 
 
 def tissue_order(cells: Cells) -> np.ndarray:
-    """The cells by slide, then position, then name: an order that ignores the order of rows."""
+    """The cells by their leaf of the tree, or else by slide, and then by name: never by row."""
     names = pd.util.hash_array(cells.obs_names[cells.rows].to_numpy(object), categorize=False)
-    axes = () if cells.positions is None else cells.positions.T
-    return np.lexsort((names, *axes, slide_ranks(cells)))
+    places = by_name(cells.slides, cells.slide_names)
+    if cells.positions is not None:
+        places = bisect(cells.positions, places, leaf_size=0.5).leaf  # only ties share a leaf
+    return np.lexsort((names, places))
 
 
-def slide_ranks(cells: Cells) -> np.ndarray:
-    """Each cell's slide, numbered by name and not by the order of the categories."""
-    return np.argsort(np.argsort(cells.slide_names))[cells.slides]
+def by_name(codes: np.ndarray, names: list[str]) -> np.ndarray:
+    """Number slides or samples by their names, and not by the order of the categories."""
+    return np.argsort(np.argsort(names))[codes]

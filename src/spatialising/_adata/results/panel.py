@@ -51,8 +51,12 @@ def write_panel(
         ),
         "params": params("ising_panel", **settings),
     }
+    fitted = np.zeros(target.adata.n_obs, dtype=bool)
+    fitted[labels.rows] = True
     selected = expression.var_names.isin(genes)
-    return target.write(var={f"{key}_selected": selected}, uns={key: result})
+    return target.write(
+        obs={f"{key}_fitted": fitted}, var={f"{key}_selected": selected}, uns={key: result}
+    )
 
 
 def write_panel_scores(

@@ -13,11 +13,13 @@ from scipy import sparse
 
 from spatialising._matrix import Matrix
 
-from .pool import Pool, Survey, Tissue
+from .pool import Candidates, Groups, Pool, Space
 
 _FIRST_STAGE = 128  # genes; each later stage doubles the panel, from a pool of its own
-_POOL_A_GENE = 4
-_TRIED = 2**14  # pairs of groups times candidates, in one step
+_POOL_A_GENE = 4  # candidates for each gene of a stage; time grows with it
+_TRIED = 2**14  # pairs of groups times candidates that one step rates exactly
+_FEWEST_TRIED = 16  # candidates, however many groups there are
+_TRACE = 0.05  # of a squared gap that is within chance: it still puts such genes in order
 _NOISE_FLOOR = 0.01  # of a gene's variance: no gene is taken to be more exact than this
 _COPY = 0.99  # the correlation at which a gene only repeats another
 _SERVES = 0.25  # the share of a gene's best gain that counts as serving a group
@@ -41,7 +43,7 @@ def choose_panel(
     matrix: Matrix,
     codes: np.ndarray,
     order: np.ndarray,
-    graph: sparse.csr_array,
+    graph: sparse.csr_array | None,
     n_genes: int,
     *,
     keep: np.ndarray,
@@ -52,25 +54,29 @@ def choose_panel(
 ) -> Panel:
     """`n_genes` columns that tell the `tested` groups from all others, starting with `keep`.
 
-    Large groups are thinned evenly along `order`. Enough columns must vary.
+    Large groups are thinned evenly along `order`. Enough columns must vary. Without a `graph`, no
+    gene is discounted for being smooth.
     """
-    tissue = Tissue(codes, order, graph)
-    survey = Survey(matrix, tissue)
-    preferred = survey.varies & (survey.is_raised(tested) if only_positive else True)
-    others = np.flatnonzero(survey.varies & ~preferred)
+    groups = Groups(codes, order)
+    space = None if graph is None else Space(groups, graph)
+    genes = Candidates(matrix, groups, space)
+    preferred = genes.varies & (genes.is_raised(tested) if only_positive else True)
+    others = np.flatnonzero(genes.varies & ~preferred)
     known = np.arange(0 if covariates is None else covariates.shape[1])
-    given = [] if covariates is None else [Survey(Matrix(covariates), tissue).pool(known)]
+    given = (
+        [] if covariates is None else [Candidates(Matrix(covariates), groups, space).pool(known)]
+    )
 
     # Stages do not depend on `n_genes`, so a shorter panel is the start of a longer one.
     chosen, end = list(keep), _FIRST_STAGE
     while True:
         while end < min(len(chosen) + 1, n_genes):
             end *= 2
-        best = survey.shortlist(np.flatnonzero(preferred), tested, _POOL_A_GENE * end)
-        spare = survey.shortlist(others, tested, _POOL_A_GENE * end - len(best))
+        best = genes.shortlist(np.flatnonzero(preferred), tested, _POOL_A_GENE * end)
+        spare = genes.shortlist(others, tested, _POOL_A_GENE * end - len(best))
         columns = np.unique(np.concatenate([best, spare, chosen]).astype(np.intp))
-        pool = Pool(*map(np.hstack, zip(survey.pool(columns), *given, strict=True)))
-        model = _Model(pool, tissue, tested, len(known) + min(end, n_genes))
+        pool = Pool(*map(np.hstack, zip(genes.pool(columns), *given, strict=True)))
+        model = _Model(pool, groups, tested, len(known) + min(end, n_genes))
         for place in len(columns) + known:
             model.add(place)
         scores = [model.scores()]
@@ -85,7 +91,7 @@ def choose_panel(
         if len(chosen) == n_genes:
             break
 
-    means = survey.means[:, chosen]
+    means = genes.means[:, chosen]
     effects = (means - np.median(means, axis=0))[tested].T
     serves = _serves(np.diff(scores, axis=0), effects, only_positive)
     n_lowered = int(np.count_nonzero(~preferred[chosen[len(keep) :]]))
@@ -106,15 +112,15 @@ class _Model:
     ``basis.T @ loadings``, an incomplete Cholesky factorisation of the pooled covariance.
     """
 
-    def __init__(self, pool: Pool, tissue: Tissue, tested: np.ndarray, n_steps: int) -> None:
-        self.pool, self.tissue, self.tested = pool, tissue, tested
+    def __init__(self, pool: Pool, groups: Groups, tested: np.ndarray, n_steps: int) -> None:
+        self.pool, self.groups, self.tested = pool, groups, tested
         self.means, self.variances = pool.means.copy(), pool.variances.astype(float)
-        self.distances = np.zeros((len(tissue.sizes),) * 2, np.float32)  # squared
+        self.distances = np.zeros((len(groups.sizes),) * 2, np.float32)  # squared
         self.basis = np.zeros((n_steps, len(pool.residuals)), np.float32)
-        self.loadings = np.zeros((n_steps, len(pool.trust)), np.float32)
-        self.n_added, self.is_copy = 0, np.zeros(len(pool.trust), dtype=bool)
-        self._centred = pool.means - tissue.shares @ pool.means
-        self._total = tissue.shares @ (pool.variances + self._centred**2)
+        self.loadings = np.zeros((n_steps, len(pool.reliability)), np.float32)
+        self.n_added, self.is_copy = 0, np.zeros(len(pool.reliability), dtype=bool)
+        self._centred = pool.means - groups.shares @ pool.means
+        self._total = groups.shares @ (pool.variances + self._centred**2)
 
     def scores(self) -> np.ndarray:
         """The expected F1 of each tested group."""
@@ -122,18 +128,18 @@ class _Model:
 
     def best(self, places: np.ndarray) -> int:
         """Which of these genes would raise the expected macro-F1 most."""
-        room = max(_TRIED // self.distances.size, 16)
+        room = max(_TRIED // self.distances.size, _FEWEST_TRIED)
         if len(places) > room:
-            places = np.sort(places[np.argsort(-self._promise()[places], kind="stable")[:room]])
+            places = np.sort(places[np.argsort(-self._rough_gains()[places], kind="stable")[:room]])
         return places[self._losses(self._distances_with(places)).sum(axis=0).argmin()]
 
     def add(self, place: int) -> None:
         self.distances = self._distances_with(np.array([place]))[:, :, 0]
-        tissue, residuals, t = self.tissue, self.pool.residuals, self.n_added
-        basis, loadings, shares = self.basis[:t], self.loadings[:t], tissue.shares
+        groups, residuals, t = self.groups, self.pool.residuals, self.n_added
+        basis, loadings, shares = self.basis[:t], self.loadings[:t], groups.shares
         new = residuals[:, place] - loadings[:, place] @ basis
-        overlaps = np.add.reduceat(basis * (new * tissue.weights).astype("f"), tissue.starts, 1)
-        covariances = tissue.group_means(new) @ residuals - overlaps.T @ loadings  # by group
+        overlaps = np.add.reduceat(basis * (new * groups.weights).astype("f"), groups.starts, 1)
+        covariances = groups.averager(new) @ residuals - overlaps.T @ loadings  # by group
         pooled = shares @ covariances
 
         between = (shares * self._centred[:, place]) @ self._centred
@@ -147,35 +153,35 @@ class _Model:
 
     def _distances_with(self, places: np.ndarray) -> np.ndarray:
         """The squared distances after adding each of these genes, as (groups, groups, genes)."""
-        tissue, own = self.tissue, self.variances[:, places].clip(0)
-        pooled = tissue.shares @ own
-        variances = pooled + tissue.reliance[:, None] * (own - pooled) + _NOISE_FLOOR
+        groups, own = self.groups, self.variances[:, places].clip(0)
+        pooled = groups.shares @ own
+        variances = pooled + groups.credibility[:, None] * (own - pooled) + _NOISE_FLOOR
         means = self.means[:, places].astype(np.float32)
         half_sd = np.sqrt(variances, dtype=np.float32) / 2
-        # The best of many genes looks too good, so twice the sampling variance is taken off. A
-        # trace of it stays, to put genes in order when none is beyond chance.
-        chance = (2 * variances / tissue.sizes[:, None]).astype(np.float32)
+        # The best of many genes looks too good, so twice the sampling variance is taken off.
+        chance = (2 * variances / groups.sizes[:, None]).astype(np.float32)
         gaps = (means[:, None] - means) ** 2
-        gaps = np.maximum(gaps - chance[:, None] - chance, 0.05 * gaps)
-        gaps *= self.pool.trust[places].astype(np.float32) ** 2
+        gaps = np.maximum(gaps - chance[:, None] - chance, _TRACE * gaps)
+        gaps *= self.pool.reliability[places].astype(np.float32) ** 2
         return self.distances[:, :, None] + gaps / (half_sd[:, None] + half_sd) ** 2
 
     def _losses(self, distances: np.ndarray) -> np.ndarray:
         """One less the F1 of each tested group: unlike F1, it keeps its digits near perfection."""
-        sizes, odds = self.tissue.sizes.astype(np.float32)[:, None], _odds_of_confusion(distances)
+        sizes, odds = self.groups.sizes.astype(np.float32)[:, None], _odds_of_confusion(distances)
         against = odds.sum(axis=1)
         hits = sizes / (1 + against)
         errors = hits * against + np.einsum("abj,aj->bj", odds, hits)
         return (errors / (errors + 2 * hits))[self.tested]
 
-    def _promise(self) -> np.ndarray:
+    def _rough_gains(self) -> np.ndarray:
         """A quick stand-in for each gene's gain: its gaps between the groups most confused."""
-        sizes, odds = self.tissue.sizes, _odds_of_confusion(self.distances).astype(float)
+        sizes, odds = self.groups.sizes, _odds_of_confusion(self.distances).astype(float)
         flows = odds * (sizes / (1 + odds.sum(axis=1)))[:, None]
         stakes = np.isin(np.arange(len(sizes)), self.tested) / sizes
         weights = (flows + flows.T) * (stakes[:, None] + stakes)
         gaps = (self.means * ((np.diag(weights.sum(axis=1)) - weights) @ self.means)).sum(axis=0)
-        return gaps * self.pool.trust**2 / (self.tissue.shares @ self.variances + _NOISE_FLOOR)
+        variances = self.groups.shares @ self.variances + _NOISE_FLOOR
+        return gaps * self.pool.reliability**2 / variances
 
 
 def _odds_of_confusion(distances: np.ndarray) -> np.ndarray:
