@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import reference
+from scipy import sparse
 
 from spatialising._matrix import ColumnStore, Matrix
 from spatialising._runtime.lanes import LANES
@@ -70,6 +71,30 @@ def test_the_hessian_is_the_curvature_expected_under_the_model(objective):
         ]
         expected += np.einsum("aic,bic,i->ab", changes, np.array(bends) / 2e-3, chance) / len(eta)
     np.testing.assert_allclose(hessian(objective, objective.predictors(point)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("n_classes", "alpha"), [(2, 0.0), (3, 0.0), (3, 0.7)])
+def test_many_categories_get_the_same_hessian_by_a_shorter_way(n_classes, alpha, monkeypatch):
+    X, codes, graph = reference.example(20_000, 10, n_classes)  # several tiles and chunks
+    store, rows = ColumnStore(Matrix(X)), np.arange(20_000)
+    covariates = sparse.csc_array(np.column_stack([np.eye(30)[rows % 30, 1:], np.sin(rows)]))
+    store.fetch(np.arange(10))
+    if n_classes == 2:
+        problem = ising_problems(store, [2 * codes - 1], graph, alpha, FREE, covariates)[0]
+    else:
+        problem = potts_problem(store, codes, graph, alpha, FREE, covariates)
+    objective = Objective(problem, np.arange(0, 10 * problem.response.n_outputs, 4))
+    eta = objective.predictors(points(objective, 0.1)[:, 0])
+    assert problem.has_many_categories
+    shorter = hessian(objective, eta)
+    monkeypatch.setattr(type(problem), "has_many_categories", False)
+    np.testing.assert_allclose(shorter, hessian(objective, eta), atol=1e-5)
+
+
+def test_the_gradient_at_one_point_is_that_of_its_lane(objective):
+    at = points(objective)
+    expected = objective.evaluate(at, np.float64)[1][:, 3]
+    np.testing.assert_allclose(objective.gradient(at[:, 3]), expected, atol=1e-6)
 
 
 def test_a_sampled_hessian_is_near_the_exact_one(objective):

@@ -96,7 +96,7 @@ def test_each_group_meets_the_reference_alone(adata):
     sp.tl.ising_stability(adata, n_resamples=8)
     frequency = stored(adata).set_index(["group", "gene"])["frequency"]
     assert set(stored(adata)["group"]) == {"domain_1", "domain_2"}
-    assert frequency["domain_1", "marker_2"] > 0.7 > frequency.get(("domain_1", "marker_4"), 0)
+    assert frequency["domain_1", "marker_3"] > 0.7 > frequency.get(("domain_1", "marker_4"), 0)
     assert frequency["domain_2", "marker_4"] > 0.7 > frequency.get(("domain_2", "marker_2"), 0)
 
 

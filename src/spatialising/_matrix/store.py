@@ -114,6 +114,15 @@ class ColumnStore:
         kernels.densify(*self._runs(columns, span), place, mean, 1 / scale, out)
         return out[:, :-1]
 
+    def to_csr(self, columns: np.ndarray) -> sparse.csr_array:
+        """A copy of some columns, stored by rows."""
+        bounds = self._bounds[columns].astype(np.int64)
+        places = np.concatenate([np.arange(first, last) for first, last in bounds[:, [0, -1]]])
+        tops = np.tile(self._edges[:-1], len(columns)).repeat(np.diff(bounds).ravel())
+        pointers = np.append(0, self.n_entries[columns].cumsum())
+        entries = self._values[places].astype(np.float64), tops + self._indices[places], pointers
+        return sparse.csc_array(entries, shape=(self.n_rows, len(columns))).tocsr()
+
     def _runs(self, columns: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
         tiles = slice(span.start // TILE, -(-span.stop // TILE) + 1)
         return self._bounds[columns, tiles], self._indices, self._values

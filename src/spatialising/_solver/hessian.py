@@ -1,6 +1,8 @@
 """The expected Hessian of an objective: exact, or cheaply from a sample of rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -17,6 +19,8 @@ Design = Sequence[tuple[np.ndarray, np.ndarray]]
 def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.inf) -> np.ndarray:
     """The Hessian of the mean loss, from about `n_samples` rows chosen for their curvature."""
     response, n = objective.problem.response, predictors.shape[1]
+    if objective.problem.has_many_categories:  # a sample would miss most of them
+        return _with_sparse_covariates(objective, predictors)
     if n_samples < n:
         rows, boost, missed = _sample(response, predictors, n_samples)
     else:
@@ -36,6 +40,34 @@ def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.
     # A rare column may have no entry in the sample, so credit each with part of one.
     total.flat[:: objective.size + 1] += 0.25 * missed / objective.variance / response.n_outputs
     return total / np.float32(n)
+
+
+def _with_sparse_covariates(objective: Objective, predictors: np.ndarray) -> np.ndarray:
+    """The exact Hessian, for which each row costs only its own few covariates."""
+    problem, adjusters, n = objective.problem, objective.adjusters(), predictors.shape[1]
+    bare = Objective(replace(problem, covariates=problem.covariates[:0]), objective.features)
+    others = np.delete(np.arange(objective.size), adjusters[:, 1:])  # the parameters of `bare`
+    total = np.zeros((objective.size, objective.size))
+    columns = problem.store.to_csr(np.append(0, problem.covariates))
+    columns.data /= objective.scale[adjusters[0]][columns.indices]
+    for piece in _pieces(n, _CHUNK_ROWS):
+        curvature = problem.response.curvature(predictors[:, piece].astype(np.float64), piece)
+        own, design = columns[piece], list(bare.design(np.arange(n)[piece]))
+        for c, d in product(range(len(adjusters)), repeat=2):
+            weighted, (parameters, values) = own.copy(), design[d]
+            weighted.data *= curvature.between(c, d).repeat(np.diff(own.indptr)) / n
+            pairs = (weighted.T @ own).tocoo()
+            total[adjusters[c, pairs.row], adjusters[d, pairs.col]] += pairs.data
+            total[np.ix_(adjusters[c], others[parameters[1:]])] += weighted.T @ values[1:].T
+    rest, covariates = np.setdiff1d(others, adjusters[:, 0]), adjusters[:, 1:].ravel()
+    inner = np.ix_(*[np.arange(len(adjusters), bare.size)] * 2)
+    total[rest] = total[:, rest].T
+    total[np.ix_(rest, rest)] = hessian(bare, predictors)[inner]
+    for side in total, total.T:  # only now are the covariates centred
+        side[covariates] -= (
+            objective.offset[covariates, None] * side[objective.intercept_of[covariates]]
+        )
+    return total
 
 
 def _sample(

@@ -23,6 +23,11 @@ class Curvature(NamedTuple):
     diagonal: np.ndarray
     outer: tuple[tuple[int, np.ndarray], ...] = ()
 
+    def between(self, c: int, d: int) -> np.ndarray:
+        """The entry for two outputs."""
+        start = self.diagonal[c] * (c == d)
+        return sum((sign * v[c] * v[d] for sign, v in self.outer), start)
+
     def trace(self) -> np.ndarray:
         return np.maximum(sum((s * v * v for s, v in self.outer), self.diagonal).sum(axis=0), 0)
 

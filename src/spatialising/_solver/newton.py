@@ -13,9 +13,12 @@ from spatialising._runtime.lanes import LANES, fill_lanes
 
 from .hessian import hessian
 from .objective import Objective
-from .quadratic import MAX_UPDATES, Penalty, QuadraticModel
+from .quadratic import MAX_UPDATES, EliminatingModel, Penalty, QuadraticModel
 
 _MAX_SWEEPS = 300
+# A single fit is mostly a refit, which goes far into the tails, where a Hessian dates quickly.
+_UPDATES_IF_SINGLE = 4
+_LADDER = 1 / np.array([1, 0.7, 1.4, 2, 3.5, 0.4, 0.15, 0.03])  # dampings, from step lengths
 _SAMPLES_A_PARAMETER = 3, 30
 _FLOPS_AN_ENTRY = 250
 _TALL, _STRONGEST = 10, 192
@@ -104,8 +107,13 @@ def minimise(
         return _Iterate(points, loss, gradient + shrinkage, value)
 
     now = evaluate(np.clip(start, penalty.lower, penalty.upper), np.full(LANES, 0.3))
-    damping, model = np.ones(LANES), None
-    n_models = 0
+    # Where all lanes hold the same fit, they try steps of different lengths and share the best.
+    is_single = all(
+        (part == part[:, :1]).all() for part in (start, penalty.l1, penalty.lower, penalty.upper)
+    )
+    is_single &= objective.problem.response.lane_weights is None
+    ladder = _LADDER if is_single else 1.0
+    damping, model, n_models = np.ones(LANES), None, 0
     for sweep in range(_MAX_SWEEPS + 1):
         violation = penalty.violation(now.points, now.gradient)
         error = worst = violation.max(axis=0)
@@ -114,16 +122,20 @@ def minimise(
         pending = ~(error <= tolerance(now.loss))
         if not pending.any() or sweep == _MAX_SWEEPS:
             break
-        if model is None or model.n_updates == MAX_UPDATES:
+        if model is None or model.n_updates == (_UPDATES_IF_SINGLE if is_single else MAX_UPDATES):
             model = _model(objective, now, penalty, pending, 4**n_models)
             n_models += 1
 
         live = ((now.points != 0) | (violation > 0))[:, pending].any(axis=1)
         accuracy = np.where(pending, 0.03 * worst, np.inf)
-        target = model.minimise(now.points, now.gradient, penalty, live, damping, accuracy)
+        target = model.minimise(now.points, now.gradient, penalty, live, damping * ladder, accuracy)
         trial = evaluate(np.where(pending, target, now.points), now.loss)
+        change = _change(now, trial, penalty)
+        if is_single:
+            best = np.full(LANES, np.nan_to_num(change, nan=np.inf).argmin())
+            trial, change = _Iterate(*(part.take(best, -1) for part in trial)), change[best]
         model.update(trial.points - now.points, trial.gradient - now.gradient)
-        better = _improves(now, trial, penalty)
+        better = change <= 0
         now = _Iterate(*(np.where(better, new, old) for new, old in zip(trial, now, strict=True)))
         damping = np.where(better, np.maximum(damping / 3, 1), damping * 4)
     gradient = now.gradient - penalty.ridge * now.points
@@ -153,7 +165,11 @@ def _model(
     matrix.flat[:: part.size + 1] += ridge[coupled] + 1e-12
     # Curvature fades as the fit improves, roughly in step with the loss.
     factor = np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10)
-    return QuadraticModel(matrix, coupled, diagonal + ridge, factor)
+    if not objective.problem.has_many_categories:
+        return QuadraticModel(matrix, coupled, diagonal + ridge, factor)
+    eliminated = np.isin(np.arange(objective.size), objective.adjusters())
+    eliminated &= (penalty.lower < penalty.upper)[:, 0]
+    return EliminatingModel(matrix, coupled, diagonal + ridge, factor, eliminated)
 
 
 def _coupled(
@@ -171,9 +187,9 @@ def _coupled(
     return coupled
 
 
-def _improves(old: _Iterate, new: _Iterate, penalty: Penalty) -> np.ndarray:
+def _change(old: _Iterate, new: _Iterate, penalty: Penalty) -> np.ndarray:
     """Where rounding could hide the change of value, the two gradients tell it better."""
     change = new.value - old.value
     smooth = (new.points - old.points) * (new.gradient + old.gradient) / 2
     by_gradient = (smooth + penalty.l1 * (abs(new.points) - abs(old.points))).sum(axis=0)
-    return np.where(abs(change) < 1e-5 * old.value + 1e-7, by_gradient, change) <= 0
+    return np.where(abs(change) < 1e-5 * old.value + 1e-7, by_gradient, change)

@@ -15,6 +15,7 @@ from spatialising._runtime.threads import parallel_map
 
 from .losses import Response
 
+_MANY_CATEGORIES = 16  # quasi-Newton updates can make up for a rough Hessian of fewer
 _SPAN_ENTRIES = 2**20  # enough work to be worth a task
 _SPAN_ROWS = 2**15  # few enough for their predictors to stay in the cache
 
@@ -40,6 +41,12 @@ class Problem:
     @property
     def n_free(self) -> int:
         return self.response.n_outputs * (1 + len(self.covariates)) + 1
+
+    @property
+    def has_many_categories(self) -> bool:
+        """Whether the covariates are many and sparse, as the indicators of fields of view are."""
+        count, entries = len(self.covariates), self.store.n_entries[self.covariates].sum()
+        return count >= _MANY_CATEGORIES and entries <= count * self.store.n_rows / 4
 
 
 class Objective:
@@ -97,6 +104,11 @@ class Objective:
         coefficients = point / self.scale
         coefficients[: self.shared_index] = self._expand(point[:, None])[self._first, 0]
         return coefficients
+
+    def adjusters(self) -> np.ndarray:
+        """For each output, the parameters of its intercept and its covariates."""
+        index, n_free = self.shared_index, self.problem.n_free
+        return np.column_stack([np.arange(index), np.arange(index + 1, n_free).reshape(index, -1)])
 
     def flat_directions(self) -> np.ndarray:
         """Moving one column's coefficient in every output changes no probability: 0/1 rows."""

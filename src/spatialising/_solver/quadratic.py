@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from spatialising._runtime.compile import kernel
 from spatialising._runtime.lanes import LANES, aligned_zeros, largest, load, store, zeros
 
 MAX_UPDATES = 12
 _MAX_CYCLES = 200
+_ROUNDING = 1e-5  # single precision and collinear columns can leave a matrix short of definite
+_FLOOR = 1e-6  # of the largest curvature: less is rounding, and would invite huge steps
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,7 @@ class QuadraticModel:
     def __init__(
         self, matrix: np.ndarray, coupled: np.ndarray, diagonal: np.ndarray, factor: np.ndarray
     ) -> None:
-        # Single precision and collinear columns can leave the matrix a hair short of definite.
-        diagonal[coupled] = matrix.flat[:: len(matrix) + 1] = matrix.diagonal() * (1 + 1e-5)
+        diagonal[coupled] = matrix.flat[:: len(matrix) + 1] = matrix.diagonal() * (1 + _ROUNDING)
         self._matrix, self._coupled, self._factor = matrix, coupled, factor
         self._own, self._place = diagonal + 1e-12, (coupled.cumsum() - 1).astype(np.uint32)
         # Corrections come in pairs u, v, and add u uᵀ − v vᵀ.
@@ -99,6 +101,64 @@ class QuadraticModel:
         self._corrections[:, used], self._corrections[:, used + 1] = u, v
         self._diagonal = np.maximum(self._diagonal + u * u - v * v, 1e-3 * self._diagonal)
         self.n_updates += 1
+
+
+class EliminatingModel(QuadraticModel):
+    """The same model, in coordinates that make the `eliminated` parameters independent of all else.
+
+    They must be coupled, unpenalised and unbounded. Coordinate descent would crawl among hundreds
+    of categories, above all where some hold only one label and so have next to no curvature.
+    """
+
+    def __init__(
+        self,
+        matrix: np.ndarray,
+        coupled: np.ndarray,
+        diagonal: np.ndarray,
+        factor: np.ndarray,
+        eliminated: np.ndarray,
+    ) -> None:
+        self._gone, self._rest = eliminated, coupled & ~eliminated
+        gone, rest = np.flatnonzero(eliminated[coupled]), np.flatnonzero(~eliminated[coupled])
+        corner = matrix[gone][:, gone]
+        corner.flat[:: len(gone) + 1] += _FLOOR * corner.diagonal().max()
+        self._root = linalg.cholesky(corner.T, lower=True, overwrite_a=True, check_finite=False)
+        self._link = self._divide(matrix[np.ix_(gone, rest)])
+        schur = matrix[np.ix_(rest, rest)] - self._link.T @ self._link
+        schur.flat[:: len(rest) + 1] += _ROUNDING * matrix.diagonal()[rest]
+        super().__init__(
+            schur.astype(np.float32), self._rest, np.where(eliminated, 1, diagonal), factor
+        )
+
+    def minimise(
+        self,
+        points: np.ndarray,
+        gradient: np.ndarray,
+        penalty: Penalty,
+        live: np.ndarray,
+        damping: np.ndarray,
+        accuracy: np.ndarray,
+    ) -> np.ndarray:
+        slope, live = self._to_model(gradient), live | self._gone
+        target = super().minimise(points, slope, penalty, live, damping, accuracy)
+        step = target - points
+        own = self._divide(step[self._gone] - self._link @ step[self._rest], "T")
+        target[self._gone] = points[self._gone] + own
+        return target
+
+    def update(self, step: np.ndarray, change: np.ndarray) -> None:
+        step = step.copy()
+        step[self._gone] = self._root.T @ step[self._gone] + self._link @ step[self._rest]
+        super().update(step, self._to_model(change))
+
+    def _to_model(self, gradient: np.ndarray) -> np.ndarray:
+        gradient = gradient.copy()
+        gradient[self._gone] = self._divide(gradient[self._gone])
+        gradient[self._rest] -= self._link.T @ gradient[self._gone]
+        return gradient
+
+    def _divide(self, right: np.ndarray, transpose: str = "N") -> np.ndarray:
+        return linalg.solve_triangular(self._root, right, transpose, lower=True, check_finite=False)
 
 
 @kernel

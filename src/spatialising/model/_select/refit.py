@@ -26,7 +26,12 @@ def refit_supports(objective: Objective, points: np.ndarray) -> Solution:
 
 def refit_bounded_and_free(objective: Objective, point: np.ndarray, lift: bool) -> Solution:
     """Two fits, of which the first keeps the bounds on β. With `lift`, the second drops them."""
-    bounds = objective.bounds().repeat(2, axis=2)
-    if lift:
-        bounds[:, objective.shared_index, 1] = -np.inf, np.inf
-    return refit(objective, point[:, None], bounds, ridge(objective))
+    bounds, index = objective.bounds(), objective.shared_index
+    bounded = free = refit(objective, point[:, None], bounds, ridge(objective))
+    if lift and bounded.points[index, 0] in bounds[:, index]:
+        bounds[:, index, 0] = -np.inf, np.inf
+        free = refit(objective, bounded.points, bounds, ridge(objective))
+    pairs = zip(bounded[:-1], free[:-1], strict=True)
+    return Solution._make(
+        [*(np.stack([a[..., 0], b[..., 0]], -1) for a, b in pairs), free.precision]
+    )
