@@ -24,7 +24,7 @@ from measure import header, row
 from scipy import sparse, stats
 
 import spatialising as sp
-from spatialising.sim._tissue import _smooth_fields
+from spatialising.sim._tissue import smooth_fields
 
 TISSUES = ["st_arthritis", "visium_dlpfc_151673", "xenium_mouse_brain", "cosmx_lung"]
 PATIENT_SD = 0.2  # of a gene's log mean, added to the pieces' own differences
@@ -126,7 +126,7 @@ def region(positions, slide, share, rng):
     inside = np.zeros(len(slide), bool)
     for code in np.unique(slide):
         own = positions[slide == code] - positions[slide == code].min(axis=0)
-        field = _smooth_fields(own / own.max(), 1, rng)[:, 0]
+        field = smooth_fields(own / own.max(), 1, rng)[:, 0]
         inside[slide == code] = field > np.quantile(field, 1 - share)
     return inside
 

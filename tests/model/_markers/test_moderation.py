@@ -16,15 +16,16 @@ def test_the_prior_is_that_of_limmas_fitfdist():
     assert_allclose([df, *scale], [3.34251169, *[1.534639] * 12])
 
 
-def test_ordinary_genes_get_the_variances_of_limmas_squeezevar():
-    assert_allclose(moderate(VARIANCES, 4, LEVEL)[0][[19, 39]], [0.29303598, 0.34082071])
+def test_the_variances_are_those_of_limmas_squeezevar():
+    moderated = moderate(VARIANCES, 4, LEVEL)[0]
+    assert_allclose(moderated[[0, 1, 19, 39]], [7.11869711, 1.81225437, 0.29303598, 0.34082071])
 
 
-def test_an_outlier_keeps_its_own_variance_where_the_others_agree():
+def test_an_outlier_stays_one_even_where_all_other_genes_agree():
     variances = np.r_[30, np.random.default_rng(0).chisquare(7, 999) / 7]
-    moderated, df = moderate(variances, 7, np.zeros(1000))
-    assert_allclose([moderated[0], df[0]], [30, 7], rtol=1e-3)
-    assert moderated[1:].std() < 0.6 * variances[1:].std()
+    moderated = moderate(variances, 7, np.zeros(1000))[0]
+    assert moderated[0] > 10
+    assert moderated[1:].std() < 0.5 * variances[1:].std()
 
 
 @pytest.mark.parametrize("variances", [[2.0], [1.0, 3.0], [0.0] * 40, [0.0] * 39 + [1.0]])

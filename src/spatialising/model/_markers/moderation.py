@@ -1,7 +1,7 @@
 """Variances from few samples, moderated by what all genes show (Smyth 2004, as in limma)."""
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import optimize, special
 from scipy.interpolate import CubicSpline
 
 _KNOTS = 4  # of the trend's natural spline, as in limma
@@ -11,20 +11,10 @@ _GENES_FOR_A_TREND = 30
 _MOST_BORROWED = 10
 
 
-def moderate(variances: np.ndarray, df: int, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's variance, shrunk towards a trend in `level`, and its degrees of freedom.
-
-    A gene that varies far more than the prior allows keeps its own variance, much as in limma's
-    robust mode. Otherwise a gene that one patient drives would borrow the others' precision.
-    """
+def moderate(variances: np.ndarray, df: int, level: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each gene's variance, shrunk towards a trend in `level`, and the degrees of freedom."""
     prior, prior_df = fit_prior(variances, df, level)
-    prior_df = min(prior_df, df * (len(variances) - 1))  # no more than the other genes have
-    if prior_df == 0:
-        return variances, np.full(len(variances), float(df))
-    ratio = variances / prior
-    as_large = stats.rankdata(-ratio, "max") - 0.5
-    plausible = np.minimum(len(ratio) * special.fdtrc(df, prior_df, ratio) / as_large, 1)
-    borrowed = min(prior_df, _MOST_BORROWED) * plausible
+    borrowed = min(prior_df, _MOST_BORROWED, df * (len(variances) - 1))
     return (borrowed * prior + df * variances) / (borrowed + df), borrowed + df
 
 

@@ -35,7 +35,7 @@ class Totals(NamedTuple):
 class _Estimate(NamedTuple):
     effect: np.ndarray
     variance: np.ndarray
-    df: np.ndarray
+    df: float | np.ndarray
 
 
 def sample_scores(both: Totals, replicates: Replicates, *, are_shares: bool = True) -> np.ndarray:
@@ -91,12 +91,13 @@ def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
     scale = alike + _OFFSET if are_shares else 1.0
     change = (sums / n - alike) / scale
     noise_if_alike = noise * alike / scale**2 if are_shares else noise
+    beyond_noise = (change**2 - noise_if_alike).mean(axis=(0, 1))
 
     dispersion = _FIRST_DISPERSION
     for _ in range(3):
         # log(1 + bx) / b is the logarithm where cells are many, and x itself where their noise
         # prevails. With this b all sides have one bias, so fewer cells do not look like less.
-        bend = dispersion / (dispersion + noise_if_alike) if are_shares else 0.0
+        bend = 1 / (1 + noise_if_alike / np.maximum(dispersion, beyond_noise))
         values = np.log1p(bend * change) / bend if are_shares else change
         weights = 1 / (dispersion + noise).sum(axis=0)
         observed = values[0] - values[1] if n_sides == 2 else values[0]
