@@ -13,7 +13,7 @@ FOUNDATION = {"_runtime"}
 MAY_IMPORT = {
     "tl": {"_adata", "model", "_tissue", "_matrix"},
     "pl": {"get", "_adata"},
-    "get": {"_adata"},
+    "get": {"_adata", "model"},
     "sim": {"model", "_tissue"},
     "_adata": {"model", "_tissue", "_matrix"},
     "model": {"_solver", "_tissue", "_matrix"},

@@ -55,6 +55,14 @@ def graph_blocks(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarra
     return np.where(nearest < 0, at_random, seeds.searchsorted(nearest))
 
 
+def random_halves(
+    blocks: np.ndarray, codes: np.ndarray, count: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """`count` masks, in complementary pairs."""
+    halves = [halve(blocks, codes, rng) for _ in range(0, count, 2)]
+    return [mask for half in halves for mask in (half, ~half)][:count]
+
+
 def halve(blocks: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A mask of about half the blocks, each dealt in turn to the side that lacks its groups."""
     n_groups = int(codes.max()) + 1

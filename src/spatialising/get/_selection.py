@@ -15,6 +15,7 @@ from spatialising._adata import (
     read_selection,
     summarise_expression,
 )
+from spatialising.model._checks import as_count
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -29,7 +30,7 @@ def ising_genes(
     gene_symbols: str | None = None,
     table_key: str | None = None,
 ) -> pd.DataFrame:
-    """The selected genes as a table, with a row for each group and gene, the strongest first.
+    """The selected genes as a table, with a row for each group and gene, the best first.
 
     Parameters
     ----------
@@ -40,7 +41,8 @@ def ising_genes(
     key
         The `key_added` of the selection.
     selected_only
-        If false, each group's 50 best unselected genes follow its selected ones.
+        If false, each group's 50 best unselected genes follow its selected ones, among them those
+        that the marker test kept out.
     gene_symbols
         A column of `var` to add to the table.
     table_key
@@ -56,7 +58,9 @@ def ising_genes(
         The refitted coefficient, its standard error, and the coefficient under the penalty.
         Positive means higher in the group. They are 0, NaN and 0 for an unselected gene.
     `score`
-        How close the gene is to selection, from 0 to ±1. One dropped as merely smooth has ±1 too.
+        How close the gene is to selection, from 0 to ±1. Beyond that, it was kept out.
+    `pvals_adj`, `kept_out`
+        The marker test's adjusted p-value, and whether the test barred the gene from selection.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change and the fractions of cells that express the gene, from the values now
         in the object. They are NaN for a gene that has been centred or removed. Values are
@@ -80,7 +84,9 @@ def ising_genes(
     )
     genes["selected"] = genes["selected"] == "both"
     genes = genes.fillna({"coef": 0.0, "coef_penalized": 0.0})
-    genes = genes[["group", "gene", "selected", "coef", "se", "coef_penalized", "score"]]
+    genes = genes[["group", "gene", "selected", "coef", "se", "coef_penalized", "score"]].assign(
+        pvals_adj=genes.get("pvals_adj", np.nan), kept_out=genes.get("kept_out", False)
+    )
     if group is not None:
         genes = genes[genes["group"].isin(_find_groups(result, group, key))]
     if selected_only:
@@ -100,21 +106,24 @@ def ising_genes(
 def markers(
     adata: "AnnData | SpatialData",
     *,
+    n_genes: int | None = None,
     key: str = "ising",
     only_positive: bool = True,
     gene_symbols: str | None = None,
     table_key: str | None = None,
 ) -> dict[str, list[str]]:
-    """Each group's selected genes, the strongest first, ready for `sc.pl.dotplot`.
+    """Each group's selected genes, the best first, ready for `sc.pl.dotplot`.
 
     Parameters
     ----------
     adata
         An object that `sp.tl.ising_select` has run on.
+    n_genes
+        Keep at most this many genes a group.
     key
         The `key_added` of the selection.
     only_positive
-        Keep only the genes that are higher in the group. About half of those selected are lower.
+        Keep only the genes that are higher in the group, which matters for signed selections.
     gene_symbols
         A column of `var` to name the genes by.
     table_key
@@ -138,6 +147,8 @@ def markers(
     genes = genes[genes["gene"].isin(gene_names(adata, result))]
     if only_positive:
         genes = genes[genes["coef"] > 0]
+    if n_genes is not None:
+        genes = genes.groupby("group", observed=True).head(as_count(n_genes, "n_genes"))
     found: dict[str, list[str]] = {}
     names = read_gene_symbols(adata, genes["gene"], gene_symbols)
     for group, name in zip(genes["group"], names, strict=True):

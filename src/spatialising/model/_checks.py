@@ -92,6 +92,17 @@ def as_codes(values: ArrayLike, name: str, n: int) -> tuple[np.ndarray, np.ndarr
     return np.asarray(names), codes
 
 
+def as_lambdas(lambdas: ArrayLike | None) -> np.ndarray | None:
+    """Penalties in falling order."""
+    if lambdas is None:
+        return None
+    grid = np.atleast_1d(lambdas)
+    is_numeric = grid.ndim == 1 and grid.size > 0 and grid.dtype.kind in "iuf"
+    if not (is_numeric and np.isfinite(grid).all() and grid.min() > 0):
+        raise ValueError(f"lambdas must be one or more positive numbers, not {lambdas!r}.")
+    return np.sort(grid.astype(np.float64))[::-1]
+
+
 def as_robustness(value: Any) -> float:
     """The α of the density power divergence."""
     return as_number(value, "robustness", 0, 1)

@@ -1,5 +1,6 @@
 """Find wrong labels, and estimate the model as if they were right."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,9 @@ from spatialising._adata import Selection, Target, log, progress_bar, reopen, sc
 from spatialising._adata.results.denoised import read_noisy_labels, write_denoised
 from spatialising._tissue.graph import check_k
 from spatialising.model._labels.denoise import denoise
-from spatialising.model._select.select import Settings, fit_groups
+from spatialising.model._select.problems import Groups
+from spatialising.model._select.select import fit_groups
+from spatialising.model._select.settings import Settings
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -99,10 +102,9 @@ def _markers_of_untested(selection: Selection) -> list[tuple[str, str]]:
     if not untested or len(cells.groups) == 2 or cells.reference is not None:
         return []  # the tested groups' genes already set the other one apart
     expression, graph = selection.candidates(), cells.graph(chosen["k"])
-    settings = Settings.of_follow_up(chosen)
-    labels = [cells.signs(group) for group in untested]
-    design, patches = selection.covariates(), cells.patches(selection.target)
-    fits = fit_groups(expression.matrix, labels, graph, settings, design, patches=patches)
+    settings = replace(Settings.of(chosen), lambdas=None, drop_smooth=False)
+    groups = Groups(cells.codes, [cells.groups.index(group) for group in untested])
+    fits = fit_groups(expression.matrix, groups, graph, settings, selection.covariates())
     return [
         (group, gene)
         for group, fit in zip(untested, fits, strict=True)

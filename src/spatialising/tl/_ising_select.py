@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spatialising._adata import (
-    Cells,
+    Comparison,
+    Expression,
     GroupFit,
     Target,
     check_inputs_survive,
@@ -20,16 +20,19 @@ from spatialising._adata import (
     log_selection,
     progress_bar,
     read_cells,
-    read_covariates,
+    read_comparisons,
     read_expression,
     scanpy_threads,
     write_selection,
 )
-from spatialising._matrix import Matrix
 from spatialising._tissue.graph import check_k
-from spatialising._tissue.patches import Patches
+from spatialising.model._markers.result import MarkerTest
 from spatialising.model._select.membership import against_reference, against_rest
-from spatialising.model._select.select import Settings, fit_groups, fit_potts
+from spatialising.model._select.select import fit_groups
+from spatialising.model._select.settings import Settings
+
+from ._candidates import groups_to_fit, to_test
+from ._compare import compare_all
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -42,6 +45,9 @@ def ising_select(
     *,
     groups: Any = "all",
     reference: Any = "rest",
+    only_positive: bool = True,
+    min_gain: float = 0.01,
+    fdr: float = 0.05,
     multiclass: Literal["ovr", "potts"] = "ovr",
     robustness: float = 0.0,
     criterion: Literal["bic", "ebic"] = "bic",
@@ -64,9 +70,12 @@ def ising_select(
 ) -> "AnnData | SpatialData | None":
     """Select the few genes that tell groups of cells apart, beyond what their neighbours tell.
 
-    Each cell's label is modelled on its expression and on its neighbours' labels, with an L1
-    penalty on the genes. Where the neighbours leave some of the labels' smoothness unexplained,
-    genes that are merely smooth in space are then dropped.
+    The test of :func:`rank_genes_groups` says which genes differ in a group. Each cell's label is
+    then modelled on those genes and on its neighbours' labels, with an L1 penalty, to find the few
+    that are enough.
+
+    For the papers' estimator, with signed coefficients and plain BIC, pass
+    ``only_positive=False, min_gain=0, drop_smooth=False, max_beta=None``.
 
     Parameters
     ----------
@@ -76,11 +85,18 @@ def ising_select(
         The column of `obs` with the groups. Cells without a label are left out, and so are groups
         of fewer than five cells.
     k
-        Nearest neighbours of each cell.
+        Nearest neighbours of each cell. Those that tie share the weight.
     groups
         The groups to find genes for: ``"all"``, one, or a list.
     reference
         What each group is compared with: ``"rest"``, or one group.
+    only_positive
+        Select only genes that are higher in the group. Between just two groups either side counts.
+    min_gain
+        A gene must explain this share of the deviance that neighbours and covariates leave, or
+        pay the criterion's own price if that is more. Lower it for longer lists.
+    fdr
+        The false discovery rate at which a gene must pass the test.
     multiclass
         ``"ovr"`` fits each group on its own; ``"potts"`` fits all jointly, with one β.
     robustness
@@ -91,12 +107,11 @@ def ising_select(
         One penalty, or a grid to choose from. By default the grid adapts to the data.
     max_beta
         The bound on the neighbours' coupling β during selection. `None` lifts the bound, and 0
-        gives a plain lasso, which keeps smooth genes too.
+        leaves the neighbours out.
     max_genes
         Take each group's best penalty among those that select no more genes than this.
     drop_smooth
-        Whether to drop genes that are merely smooth; the group's note names them. Without it, a
-        marker that changes only gradually is kept, and on a large section so are most smooth genes.
+        Whether a gene must pass the test, which keeps out those that are merely smooth in space.
     covariates
         Columns of `obs`, numeric or categorical, to adjust for. They are never penalised.
     library_key
@@ -155,7 +170,10 @@ def ising_select(
         "lambdas": lambdas,
         "max_beta": max_beta,
         "max_genes": max_genes,
+        "min_gain": min_gain,
+        "only_positive": only_positive,
         "drop_smooth": drop_smooth,
+        "fdr": fdr,
     }
     settings, covariates = Settings(**options), covariate_keys(covariates)
     if multiclass not in ("ovr", "potts"):
@@ -179,32 +197,34 @@ def ising_select(
                 "multiclass='potts' fits all groups jointly and takes no reference. "
                 "Use multiclass='ovr', or leave groups out with mask_obs."
             )
-        comparisons = []
-        for subset, tested in cells.comparisons():
-            part = cells.take(subset)
-            design = read_covariates(target.adata, covariates, part)
-            tissue = part.graph(k), part.patches(target)
-            comparisons.append(_Comparison(subset, part, tested, *tissue, design))
+        comparisons = read_comparisons(target, cells, covariates)
+        graphs = [comparison.cells.graph(k) for comparison in comparisons]
         expression = read_expression(
             target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
         )
         fits: dict[str, GroupFit] = {}
-        for done, comparison in enumerate(comparisons):
+        notes = dict(cells.skipped)
+        tests = compare_all(to_test(comparisons, multiclass), expression)
+        for done, (comparison, graph, test) in enumerate(
+            zip(comparisons, graphs, tests, strict=True)
+        ):
             report = progress.part(done, len(comparisons))
-            fits |= _fit(comparison, expression.matrix, settings, multiclass, report)
+            found = _fit(comparison, graph, test, expression, settings, multiclass, report)
+            fits |= found
+            notes |= {
+                group: group_note(fit, expression.names, settings) for group, fit in found.items()
+            }
+            notes |= comparison.untestable
 
-    log_odds = {cells.groups.index(g): sign * fit.log_odds for g, (fit, sign) in fits.items()}
+    log_odds = {cells.groups.index(g): fit.sign * fit.fit.log_odds for g, fit in fits.items()}
     own_label = against_rest if cells.reference is None else against_reference
-    fits = {group: fits[group] for group in cells.tested}
-    notes = cells.skipped | {
-        g: group_note(fit, expression.names, settings, covariates) for g, (fit, _) in fits.items()
-    }
+    fits, notes = {g: fits[g] for g in cells.tested}, {g: notes[g] for g in cells.sizes}
     returned = write_selection(
         target,
         key_added,
         cells=cells,
         expression=expression,
-        graph=cells.join_graphs([(c.subset, c.graph) for c in comparisons]),
+        graph=cells.join_graphs([(c.subset, g) for c, g in zip(comparisons, graphs, strict=True)]),
         fits=fits,
         notes=notes,
         probability=own_label(cells.codes, log_odds),
@@ -214,32 +234,25 @@ def ising_select(
     return returned
 
 
-class _Comparison(NamedTuple):
-    subset: np.ndarray  # of all fitted cells
-    cells: Cells
-    tested: list[str]
-    graph: sparse.csr_array
-    patches: Patches
-    design: sparse.csc_array | None
-
-
 def _fit(
-    comparison: _Comparison,
-    matrix: Matrix,
+    comparison: Comparison,
+    graph: sparse.csr_array,
+    test: MarkerTest,
+    expression: Expression,
     settings: Settings,
     multiclass: str,
     progress: Callable[[float], None],
 ) -> dict[str, GroupFit]:
-    subset, cells, tested, graph, patches, design = comparison
-    if len(subset) < matrix.shape[0]:
-        matrix = matrix.take_rows(subset)
-    if multiclass == "potts" and len(cells.groups) > 2:
-        fits = fit_potts(matrix, cells.codes, graph, settings, design, progress, patches)
-        return {group: GroupFit(fit) for group, fit in zip(cells.groups, fits, strict=True)}
-    mirrored = tested[1:] if len(cells.groups) == 2 else []
-    tested = tested[:1] if mirrored else tested
-    labels = [cells.signs(group) for group in tested]
-    fits = fit_groups(matrix, labels, graph, settings, design, progress, patches)
-    return {group: GroupFit(fit) for group, fit in zip(tested, fits, strict=True)} | {
-        group: GroupFit(fits[0], sign=-1) for group in mirrored
+    groups = groups_to_fit(comparison, test, settings, multiclass)
+    matrix = expression.take(comparison.subset).matrix
+    fits = fit_groups(matrix, groups, graph, settings, comparison.design, progress)
+    return {
+        comparison.cells.groups[code]: GroupFit(
+            fits[min(row, len(fits) - 1)],
+            1 if row < len(fits) else -1,
+            test.scores[row],
+            test.pvals_adj[row],
+            None if groups.sides is None else groups.sides[min(row, len(fits) - 1)] != 0,
+        )
+        for row, code in enumerate(test.groups)
     }

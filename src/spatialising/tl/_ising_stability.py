@@ -1,34 +1,32 @@
 """How often each gene is selected again on random halves of the tissue."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from anndata import AnnData
 
 from spatialising._adata import (
-    Selection,
+    StaleResultError,
     Target,
+    covariate_keys,
     log,
     params,
     progress_bar,
-    read_positions,
+    read_comparisons,
     reopen,
     scanpy_threads,
     table,
 )
-from spatialising._tissue.blocks import graph_blocks, grid_blocks, halve
+from spatialising._tissue.blocks import random_halves
 from spatialising.model._checks import as_count
-from spatialising.model._select.select import Settings
+from spatialising.model._select.settings import Settings
 from spatialising.model._select.stability import Tally, tally_selections
+
+from ._candidates import groups_to_fit, to_test
+from ._compare import compare_all
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-
-_MANY_SLIDES = 10
 
 
 def ising_stability(
@@ -43,9 +41,9 @@ def ising_stability(
 ) -> "AnnData | SpatialData | None":
     """Select again on random halves of the tissue, and count how often each gene comes back.
 
-    A half is made of whole spatial blocks, or of whole slides if there are ten or more. A marker
-    holds wherever its group lies; a gene that only happens to follow part of the group's outline
-    does not.
+    A half is made of whole spatial blocks, or of whole slides if there are ten or more. It has
+    the selection's own candidates and settings. A marker holds wherever its group lies; a gene that
+    only happens to follow part of the group's outline does not.
 
     Parameters
     ----------
@@ -83,36 +81,37 @@ def ising_stability(
     n_resamples, generator = as_count(n_resamples, "n_resamples"), np.random.default_rng(rng)
     selection = reopen(Target(adata, table_key=table_key, copy=copy), key)
     chosen = selection.params
-    settings = replace(Settings.of_follow_up(chosen), max_genes=chosen.get("max_genes"))
+    if "min_gain" not in chosen:
+        raise StaleResultError(
+            f"The selection {key!r} was made by an earlier release, whose rules are gone. "
+            "Run sp.tl.ising_select again."
+        )
+    settings, multiclass = Settings.of(chosen), chosen["multiclass"]
     lambdas = selection.result["groups"].set_index("group")["lambda"]
 
     tallies: dict[str, Tally] = {}
     with scanpy_threads(n_jobs), progress_bar("resampling") as progress:
         cells, expression = selection.cells, selection.candidates()
-        unit, draw_blocks = _blocks(selection, generator)
-        halves = []
-        for _ in range(0, n_resamples, 2):
-            half = halve(draw_blocks(), cells.codes, generator)
-            halves += [half, ~half]
-        del halves[n_resamples:]
-
-        comparisons = cells.comparisons()
-        for done, (subset, tested) in enumerate(comparisons):
-            part, matrix = cells.take(subset), expression.matrix
-            is_pair = len(cells.groups) == 2  # one fit serves both
-            code = {group: cells.groups.index(tested[0] if is_pair else group) for group in tested}
+        unit, blocks = cells.resampling_units(selection.target)
+        halves = random_halves(blocks, cells.codes, n_resamples, generator)
+        comparisons = read_comparisons(
+            selection.target, cells, covariate_keys(chosen["covariates"])
+        )
+        tests = compare_all(to_test(comparisons, multiclass), expression)
+        for done, (comparison, test) in enumerate(zip(comparisons, tests, strict=True)):
+            groups = groups_to_fit(comparison, test, settings, multiclass)
             found = tally_selections(
-                matrix if part is cells else matrix.take_rows(subset),
-                part.codes,
-                part.graph(chosen["k"]),
-                {code[group]: lambdas[group] for group in tested},
-                [half[subset] for half in halves],
+                expression.take(comparison.subset).matrix,
+                groups,
+                comparison.cells.graph(chosen["k"]),
+                lambdas[comparison.tested],
+                [half[comparison.subset] for half in halves],
                 settings,
-                selection.covariates(part),
-                joint=chosen["multiclass"] == "potts" and not is_pair,
-                progress=progress.part(done, len(comparisons)),
+                comparison.design,
+                progress.part(done, len(comparisons)),
             )
-            tallies |= {group: found[code[group]] for group in tested}
+            for group, code in zip(comparison.tested, comparison.codes, strict=True):
+                tallies[group] = found.get(code, found[groups.tested[0]])  # two share one fit
 
     _log_gaps(tallies, n_resamples)
     frequency = np.array([tally.frequency for tally in tallies.values()])
@@ -133,25 +132,6 @@ def ising_stability(
         var={f"{key}_frequency": expression.to_var(frequency.max(axis=0), 0.0)},
         inside={"stability": result},
     )
-
-
-def _blocks(selection: Selection, rng: np.random.Generator) -> tuple[str, Callable[[], np.ndarray]]:
-    """What the halves are made of, and a way to draw it. Nothing goes by row or category order."""
-    cells = selection.cells
-    slides = np.argsort(np.argsort(cells.slide_names))[cells.slides]
-    if len(cells.slide_names) >= _MANY_SLIDES:
-        return "slides", lambda: slides
-    positions = cells.positions
-    if positions is None:
-        with suppress(KeyError, ValueError):  # a given graph needs no coordinates
-            positions = read_positions(
-                selection.target, cells.rows, selection.params["spatial_key"]
-            )
-    if positions is not None:
-        return "blocks", partial(grid_blocks, positions, slides, rng)
-    by_name = cells.obs_names[cells.rows].argsort()
-    graph, back = cells.graph(1)[by_name][:, by_name].sorted_indices(), np.argsort(by_name)
-    return "blocks", lambda: graph_blocks(graph, rng)[back]
 
 
 def _log_gaps(tallies: dict[str, Tally], n_resamples: int) -> None:

@@ -12,14 +12,16 @@ from scipy import sparse
 from spatialising._adata.frames import axis_names
 from spatialising._adata.target import Target
 from spatialising._tissue.graph import check_k, knn_graph, scale_graph
-from spatialising._tissue.patches import Patches, patches_in_space, patches_on_graph
-from spatialising._tissue.tree import flatten, lay_out
+from spatialising._tissue.tree import flatten, lay_out, spatial_blocks
 
 from .connectivities import find_connectivity_key, read_connectivities
 from .labels import Labels, is_default, read_labels
 from .overlap import refuse_stacked
 from .positions import has_positions, read_positions
 from .slides import declared_library_key, read_slides
+
+# Blocks must be as wide as the smooth patterns that fool a selection, yet leave many halves.
+_BLOCKS, _BLOCKS_A_SLIDE, _MANY_SLIDES = 16, 4, 10
 
 
 @dataclass(frozen=True)
@@ -68,19 +70,16 @@ class Cells(Labels):
         assert self.connectivities is not None
         return lay_out(self.connectivities, self.obs_names[self.rows].argsort().argsort())
 
-    def patches(self, target: Target) -> Patches:
-        """Nested patches of these cells: in space, or on the user's graph if they have no place."""
-        positions = self.positions
-        if positions is None:
-            with suppress(KeyError, TypeError, ValueError):  # a given graph needs no coordinates
-                found = read_positions(target, self.rows, self.settings["spatial_key"])
-                if self.settings["library_key"] is None:
-                    refuse_stacked(target.adata, self.rows, found)
-                positions = found
-        if positions is not None:
-            return patches_in_space(positions, self.slides if len(self.slide_names) > 1 else None)
-        assert self.connectivities is not None
-        return patches_on_graph(self.connectivities, self.obs_names[self.rows].argsort().argsort())
+    def resampling_units(self, target: Target) -> tuple[str, np.ndarray]:
+        """``"slides"`` if there are many, and else spatial ``"blocks"``, with each cell's number.
+
+        The numbers go by neither row nor category order.
+        """
+        by_name = replace(self, slides=np.argsort(np.argsort(self.slide_names))[self.slides])
+        if len(self.slide_names) >= _MANY_SLIDES:
+            return "slides", by_name.slides
+        count = max(_BLOCKS, _BLOCKS_A_SLIDE * len(self.slide_names))
+        return "blocks", spatial_blocks(*by_name.places(target), count)
 
     def take(self, subset: np.ndarray) -> Self:
         """Some of the cells, by ascending index into `rows`. The list of groups stays whole."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import ndtri
 
 from spatialising._adata.read.cells import Cells
 from spatialising._adata.read.expression import Expression
@@ -21,10 +22,13 @@ _RUNNERS_UP = 50
 
 
 class GroupFit(NamedTuple):
-    """A group's fit. `sign` is -1 for the second of two groups, which mirrors the first."""
+    """A group's fit, and what the marker test said of each gene."""
 
     fit: "Fit"
-    sign: int = 1
+    sign: int  # -1 for the second of two groups, which mirrors the first
+    deviates: np.ndarray
+    pvals_adj: np.ndarray
+    is_candidate: np.ndarray | None  # None if every gene is one
 
 
 def check_inputs_survive(target: Target, key: str, cells: Cells, covariates: list[str]) -> None:
@@ -57,16 +61,19 @@ def write_selection(
     names = text_array(expression.names)
     groups = _groups(cells, fits, notes)
     coefficients = _stack(fits, lambda fit: _coefficients(fit, names))
-    strength = np.zeros(len(names))
-    for fit, _ in fits.values():
-        np.maximum(strength, fit.penalty_weights * np.abs(fit.coef), out=strength)
-    chosen = np.unique(np.concatenate([fit.selected for fit, _ in fits.values()])).astype(int)
+    # Every group's best gene comes before any group's second.
+    places = coefficients.groupby("group", sort=False).cumcount()
+    only_higher = settings["only_positive"] and len(cells.groups) > 2
     result = {
-        "selected_genes": names[_ranked(chosen, strength, names)],
+        "selected_genes": text_array(
+            coefficients["gene"].iloc[places.argsort(kind="stable")].unique()
+        ),
         "beta": groups["beta"].to_numpy(copy=True),
         "groups": groups,
         "coefficients": coefficients,
-        "candidates": _stack(fits, lambda fit: _candidates(fit, names)),
+        "candidates": _stack(
+            fits, lambda fit: _candidates(fit, names, settings["fdr"], only_higher)
+        ),
         "path": _stack(fits, lambda fit: _path(fit.fit)),
         "path_coefficients": _stack(fits, lambda fit: _path_coefficients(fit, names)),
         "tested_genes": names,
@@ -134,17 +141,8 @@ def _stack(fits: Mapping[str, GroupFit], columns_of: Any) -> pd.DataFrame:
     )
 
 
-def _ranked(genes: np.ndarray, strength: np.ndarray, names: np.ndarray) -> np.ndarray:
-    return genes[np.lexsort((names[genes].astype(str), -strength[genes]))]
-
-
-def _selected(fit: "Fit", names: np.ndarray) -> np.ndarray:
-    return _ranked(np.asarray(fit.selected, int), fit.penalty_weights * np.abs(fit.coef), names)
-
-
 def _coefficients(group: GroupFit, names: np.ndarray) -> dict[str, np.ndarray]:
-    fit, sign = group
-    genes = _selected(fit, names)
+    fit, sign, genes = group.fit, group.sign, group.fit.ranked
     return {
         "gene": names[genes],
         "coef": sign * fit.coef[genes],
@@ -153,13 +151,24 @@ def _coefficients(group: GroupFit, names: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _candidates(group: GroupFit, names: np.ndarray) -> dict[str, np.ndarray]:
-    fit, sign = group
-    pull = np.where(fit.penalty_weights > 0, np.abs(fit.scores), 0)
-    pull[fit.selected] = 0
-    best = np.argsort(-pull, kind="stable")[:_RUNNERS_UP]
-    genes = np.r_[_selected(fit, names), best[pull[best] > 0]]
-    return {"gene": names[genes], "score": sign * fit.scores[genes].astype(float)}
+def _candidates(
+    group: GroupFit, names: np.ndarray, fdr: float, only_higher: bool
+) -> dict[str, np.ndarray]:
+    fit, scores = group.fit, group.sign * group.fit.scores.astype(float)
+    if group.is_candidate is not None and not group.is_candidate.any():
+        # There was no path, so closeness to selection is closeness to passing the test.
+        scores = group.deviates / -ndtri(fdr / 2 / len(names))
+    closeness = np.where(fit.penalty_weights > 0, scores if only_higher else abs(scores), 0)
+    closeness[fit.selected] = 0
+    best = np.flatnonzero(closeness > 0)
+    genes = np.r_[fit.ranked, best[np.argsort(-closeness[best], kind="stable")[:_RUNNERS_UP]]]
+    is_candidate = True if group.is_candidate is None else group.is_candidate[genes]
+    return {
+        "gene": names[genes],
+        "score": scores[genes],
+        "pvals_adj": group.pvals_adj[genes],
+        "kept_out": ~np.broadcast_to(is_candidate, genes.shape),
+    }
 
 
 def _path(fit: "Fit") -> dict[str, np.ndarray]:
@@ -172,7 +181,7 @@ def _path(fit: "Fit") -> dict[str, np.ndarray]:
 
 
 def _path_coefficients(group: GroupFit, names: np.ndarray) -> dict[str, np.ndarray]:
-    fit, sign = group
+    fit, sign = group.fit, group.sign
     steps, genes, coef = sparse.find(sparse.csr_array(fit.path.coef))
     return {
         "gene": names[genes],

@@ -50,17 +50,6 @@ def as_problem(
     return problems[0], weights, graph
 
 
-def as_lambdas(lambdas: ArrayLike | None) -> np.ndarray | None:
-    """Penalties in falling order."""
-    if lambdas is None:
-        return None
-    grid = np.atleast_1d(lambdas)
-    is_numeric = grid.ndim == 1 and grid.size > 0 and grid.dtype.kind in "iuf"
-    if not (is_numeric and np.isfinite(grid).all() and grid.min() > 0):
-        raise ValueError(f"lambdas must be one or more positive numbers, not {lambdas!r}.")
-    return np.sort(grid.astype(np.float64))[::-1]
-
-
 def _finite_matrix(X: Any, n: int) -> Matrix:
     matrix = as_matrix(X, n)
     if not matrix.moments.finite.all():

@@ -1,4 +1,4 @@
-"""BIC and EBIC along a path, and when to stop looking."""
+"""The criterion that chooses λ: the deviance plus a price for each gene. And when to stop."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,52 +10,48 @@ from spatialising._solver.objective import Objective
 from spatialising._solver.steps import Step
 
 from .refit import refit_supports
-from .smoothness import Sieve
+from .settings import Settings
 
-CRITERIA = ("bic", "ebic")
-_CLEAR_TURN = 40  # genes' worth above the best, times the steps since
+_CLEAR_TURN = 40  # times log N above the best, times the steps since
+_LAST_RESORT = 1e15  # above any deviance
 
 
 class Criterion:
-    """Scores the steps of one path. Steps with more than `max_genes` genes score infinity.
+    """Scores the steps of one path. Steps with more than `max_genes` genes score infinity."""
 
-    Genes that the `sieve` drops do not count towards that limit.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        n_cells: int,
-        n_genes: int,
-        max_genes: int | None = None,
-        sieve: Sieve | None = None,
-    ) -> None:
-        self._name, self._n_cells, self._max_genes = name, n_cells, max_genes
-        self._sieve, log_genes = sieve, np.log(max(n_genes, 1))
-        self._price = np.log(n_cells) + (log_genes if name == "ebic" else 0)
+    def __init__(self, settings: Settings, n_cells: int, n_genes: int) -> None:
+        self._settings, self._n_cells = settings, n_cells
+        self._least_price = np.log(n_cells * (max(n_genes, 1) if self._refits else 1))
 
     def begin(self, null: Step) -> None:
         # The dispersion is fixed without genes: one that moves along the path lets in decoys.
-        self._null, response = null, null.objective.problem.response
-        self._scores = dict[Step, Any]()
+        response, self._values = null.objective.problem.response, dict[Step, Any]()
         self._dispersion = response.dispersion(null.objective.predictors(null.point))
+        # A share of the deviance keeps lists from growing with N. Potts has that of K / 2 pairs.
+        deviance = self.deviance(null.loss) * 2 / max(response.n_outputs, 2)
+        self._price = max(self._least_price, self._settings.min_gain * deviance)
 
     def deviance(self, loss: Sequence[float] | np.ndarray | float) -> np.ndarray:
         return 2 * self._n_cells * np.asarray(loss) / self._dispersion
 
     def loss(self, objective: Objective, solution: Solution) -> np.ndarray:
-        if self._name == "ebic" and solution.points[objective.problem.n_free :].any():
+        if self._refits and solution.points[objective.problem.n_free :].any():
             return refit_supports(objective, solution.points).loss
         return solution.loss
 
-    def scores(self, steps: Sequence[Step]) -> np.ndarray:
+    def values(self, steps: Sequence[Step]) -> np.ndarray:
+        """The criterion of each step."""
         for step in steps:
-            if step not in self._scores:
-                paid = len(step.features) * self._price
-                self._scores[step] = (
-                    self.deviance(step.criterion_loss) + paid if self._is_allowed(step) else np.inf
-                )
-        return np.array([self._scores[step] for step in steps])
+            if step not in self._values:
+                value = self.deviance(step.criterion_loss) + len(step.features) * self._price
+                is_allowed = _most_genes(step) <= (self._settings.max_genes or np.inf)
+                self._values[step] = value if is_allowed else np.inf
+        return np.array([self._values[step] for step in steps])
+
+    def scores(self, steps: Sequence[Step]) -> np.ndarray:
+        """The same, but where a test has said that the genes differ, the empty model comes last."""
+        is_empty = np.array([not len(step.features) for step in steps])
+        return self.values(steps) + _LAST_RESORT * (is_empty & self._settings.drop_smooth)
 
     def has_seen_enough(self, steps: Sequence[Step]) -> bool:
         scores, deviance = self.scores(steps), self.deviance([step.loss for step in steps])
@@ -66,10 +62,9 @@ class Criterion:
         exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
         return bool(turned or separated or exhausted)
 
-    def _is_allowed(self, step: Step) -> bool:
-        if self._max_genes is None or _most_genes(step) <= self._max_genes:
-            return True
-        return self._sieve is not None and _most_genes(self._sieve.sift(step)[0]) <= self._max_genes
+    @property
+    def _refits(self) -> bool:
+        return self._settings.criterion == "ebic"
 
 
 def _most_genes(step: Step) -> int:

@@ -1,6 +1,7 @@
-"""From a finished path to its result: sift the best step's genes, refit them, and give errors."""
+"""From a finished path to its result: refit the best step's genes, and give errors."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -9,10 +10,10 @@ from scipy.special import logsumexp
 from spatialising._solver.objective import Objective
 from spatialising._solver.path import LassoPath
 
+from .criteria import Criterion
 from .errors import standard_errors
 from .path import Path, tabulate
 from .refit import refit_bounded_and_free
-from .smoothness import Sieve
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,14 @@ class Fit:
 
     selected: np.ndarray
     """The columns of X that were selected, in rising order."""
+    ranked: np.ndarray
+    """The same, in their order of entry along the path."""
     coef: np.ndarray
     """One for each column of X, from the refit; 0 if not selected."""
     se: np.ndarray
     """Standard errors of `coef`, which ignore the selection; NaN if not selected."""
     coef_penalized: np.ndarray
-    """The penalised estimates at the chosen λ, which include those of `merely_smooth`."""
+    """The penalised estimates at the chosen λ."""
     intercept: float
     """The refit's intercept."""
     covariate_coef: np.ndarray
@@ -55,18 +58,14 @@ class Fit:
     """The criterion at each λ of `path`."""
     path: Path
     """The penalised path."""
-    merely_smooth: np.ndarray
-    """The columns that `path` holds at the chosen λ, but that could match the labels by chance."""
 
 
-def finish(
-    graph: sparse.csr_array, weights: np.ndarray, sieve: Sieve | None, path: LassoPath
-) -> list[Fit]:
+def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> list[Fit]:
     """One `Fit` for each output of the path's problem."""
-    problem, scores = path.problem, path.criterion.scores(path.steps)
+    problem, scores = path.problem, cast(Criterion, path.criterion).values(path.steps)
     if np.isinf(scores).all():
         raise ValueError("Every one of lambdas selects more than max_genes. Add larger ones.")
-    best, smooth = (path.best, np.empty(0, np.intp)) if sieve is None else sieve.sift(path.best)
+    best = path.best
     objective = Objective(problem, best.features)
     index, (low, high) = objective.shared_index, problem.shared_bounds
     penalized = best.point_for(objective)
@@ -83,8 +82,8 @@ def finish(
     converged = all(step.converged for step in path.steps) and solution.converged[:2].all()
     notes = {
         "The fit did not converge, so treat its genes and estimates with care.": not converged,
-        "The labels are all but perfectly separated, so only a weak ridge keeps the estimates "
-        "finite.": errors.separated or beta_errors.separated,
+        "Its cells are told apart all but perfectly, so the genes hold but the sizes of their "
+        "coefficients mean little.": errors.separated,
         "The standard errors ignore the correlation between neighbours, which could not be "
         "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
     }
@@ -105,6 +104,7 @@ def finish(
     return [
         Fit(
             selected=np.flatnonzero(selected[c]),
+            ranked=_by_entry(table.coef[: step + 1], np.flatnonzero(selected[c]), weights),
             coef=coef[c],
             se=se[c],
             coef_penalized=table.coef[[step]].toarray()[0],
@@ -122,10 +122,16 @@ def finish(
             log_odds=log_odds[c],
             criterion=scores,
             path=table,
-            merely_smooth=smooth[smooth // len(weights) == c] % len(weights),
         )
         for c, table in enumerate(tabulate(path))
     ]
+
+
+def _by_entry(coef: sparse.csr_array, genes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`genes` by the step at which they enter, and within one by their weighted coefficient."""
+    sizes = abs(coef[:, genes].toarray()) * weights[genes]
+    entry = (sizes > 0).argmax(axis=0)
+    return genes[np.lexsort((-sizes[entry, np.arange(len(genes))], entry))]
 
 
 def _log_odds(predictors: np.ndarray) -> np.ndarray:

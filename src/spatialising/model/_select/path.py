@@ -10,10 +10,11 @@ from scipy import sparse
 from spatialising._runtime.threads import threads
 from spatialising._solver.path import LassoPath
 from spatialising._solver.working_sets import solve
-from spatialising.model._checks import as_number
+from spatialising.model._checks import as_lambdas, as_number
 
-from .arrays import as_lambdas, as_problem
+from .arrays import as_problem
 from .criteria import Criterion
+from .settings import Settings
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def fit_path(
     with threads(n_jobs):
         options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
         problem, weights, _ = as_problem(X, y, graph, *options)
-        criterion = Criterion("bic", *problem.store.matrix.shape)
+        criterion = Criterion(Settings(), *problem.store.matrix.shape)
         path = LassoPath(problem, weights, grid, criterion, tol)
         solve([path])
     return tabulate(path)[0]

@@ -1,7 +1,7 @@
 """The Ising and Potts models, put as the solver's problems."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +9,29 @@ from scipy import sparse
 from spatialising._matrix import ColumnStore, Matrix
 from spatialising._solver.losses import Binary, Potts
 from spatialising._solver.objective import Problem
+
+from .settings import Settings
+
+
+class Groups(NamedTuple):
+    """Which groups to fit, and which genes each may take."""
+
+    codes: np.ndarray  # each cell's group
+    tested: Sequence[int]
+    sides: np.ndarray | None = None  # a row for each of `tested`; see `Settings.sides`
+    joint: bool = False  # one Potts model, for which all groups must be `tested`
+
+
+def group_problems(
+    matrix: Matrix, groups: Groups, graph: sparse.csr_array, settings: Settings, covariates: Any
+) -> list[Problem]:
+    """Problems whose outputs are the tested groups, in their order."""
+    (codes, tested, sides, joint), store = groups, ColumnStore(matrix)
+    model = graph, float(settings.robustness), beta_bounds(settings.max_beta), covariates
+    if joint:
+        return [potts_problem(store, codes, *model, sides=sides)]
+    labels = [np.where(codes == code, np.int8(1), np.int8(-1)) for code in tested]
+    return ising_problems(store, labels, *model, sides=None if sides is None else list(sides))
 
 
 def ising_problems(

@@ -1,70 +1,26 @@
 """Selection: set up the problems, follow their paths and choose λ."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from spatialising._matrix import ColumnStore, Matrix
+from spatialising._matrix import Matrix
 from spatialising._runtime.threads import parallel_map, threads
 from spatialising._solver.objective import Problem
 from spatialising._solver.path import LassoPath, follow
-from spatialising._tissue.patches import Patches, patches_on_graph
-from spatialising.model._checks import as_count, as_number, as_robustness
+from spatialising.model._checks import as_lambdas
 
-from .arrays import as_lambdas, as_problem
-from .criteria import CRITERIA, Criterion
+from .arrays import as_problem
+from .criteria import Criterion
 from .fit import Fit, finish
-from .problems import beta_bounds, gene_weights, ising_problems, potts_problem
-from .smoothness import Sieve
+from .problems import Groups, gene_weights, group_problems
+from .settings import Settings
 
 Progress = Callable[[float], None] | None
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How to select; see `fit`. Bad values are refused here, before any fitting."""
-
-    robustness: float = 0.0
-    criterion: str = "bic"
-    lambdas: Any = None
-    max_beta: float | None = 1.5
-    max_genes: int | None = None
-    tol: float = 1e-3
-    drop_smooth: bool = True
-
-    def __post_init__(self) -> None:
-        as_robustness(self.robustness)
-        as_lambdas(self.lambdas)
-        as_number(self.tol, "tol", 1e-12, 1)
-        if self.criterion not in CRITERIA:
-            raise ValueError(f"criterion must be 'bic' or 'ebic', not {self.criterion!r}.")
-        if isinstance(self.max_beta, float) and self.max_beta == np.inf:
-            raise ValueError("max_beta must be finite. None lifts the bound.")
-        if self.max_beta is not None:
-            as_number(self.max_beta, "max_beta", 0)
-        if self.max_genes is not None:
-            as_count(self.max_genes, "max_genes")
-        if not isinstance(self.drop_smooth, bool | np.bool_):
-            raise ValueError(f"drop_smooth must be True or False, not {self.drop_smooth!r}.")
-
-    @classmethod
-    def of_follow_up(cls, params: Mapping[str, Any]) -> Self:
-        """The model of a stored selection. One that records no `drop_smooth` dropped nothing."""
-        return cls(
-            params["robustness"],
-            params["criterion"],
-            max_beta=params.get("max_beta"),
-            drop_smooth=params.get("drop_smooth", False),
-        )
-
-    def sieve(self, patches: Patches | None) -> Sieve | None:
-        """What drops merely smooth genes. A plain lasso takes no account of space, and has none."""
-        return Sieve(patches) if patches and self.drop_smooth and self.max_beta != 0 else None
 
 
 def fit(
@@ -86,8 +42,8 @@ def fit(
 ) -> Fit:
     """Select genes along the penalised path, then refit them without the penalty.
 
-    The other arguments are those of :func:`fit_path`. With a `max_beta` above 0, genes that are
-    merely smooth on the graph are dropped before the refit, as ``sp.tl.ising_select`` does.
+    This is the papers' estimator: coefficients take either sign, and no gene has to pass a test.
+    The other arguments are those of :func:`fit_path`.
 
     Parameters
     ----------
@@ -105,42 +61,24 @@ def fit(
     >>> sp.model.fit(X, y, graph, criterion="ebic").selected
     array([7])
     """
-    settings = Settings(robustness, criterion, lambdas, max_beta, max_genes, tol)
+    settings = Settings(robustness, criterion, lambdas, max_beta, max_genes, tol=tol)
     with threads(n_jobs):
         options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
         problem, weights, graph = as_problem(X, y, graph, *options)
-        patches = patches_on_graph(graph) if max_beta else None
-        return _select([problem], weights, graph, settings, patches=patches)[0]
+        return _select([problem], weights, graph, settings)[0]
 
 
 def fit_groups(
     matrix: Matrix,
-    labels: Sequence[np.ndarray],
+    groups: Groups,
     graph: sparse.csr_array,
     settings: Settings,
     covariates: Any = None,
     progress: Progress = None,
-    patches: Patches | None = None,
 ) -> list[Fit]:
-    """A fit for each vector of ±1 labels, all sharing the passes over X."""
-    model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
-    problems = ising_problems(ColumnStore(matrix), labels, graph, *model)
-    return _select(problems, gene_weights(matrix), graph, settings, progress, patches)
-
-
-def fit_potts(
-    matrix: Matrix,
-    codes: np.ndarray,
-    graph: sparse.csr_array,
-    settings: Settings,
-    covariates: Any = None,
-    progress: Progress = None,
-    patches: Patches | None = None,
-) -> list[Fit]:
-    """The joint model for labels 0 … K − 1, as one `Fit` a class. They share λ and β."""
-    model = float(settings.robustness), beta_bounds(settings.max_beta), covariates
-    problem = potts_problem(ColumnStore(matrix), codes, graph, *model)
-    return _select([problem], gene_weights(matrix), graph, settings, progress, patches)
+    """A fit for each of the tested `groups`, all sharing the passes over X."""
+    problems = group_problems(matrix, groups, graph, settings, covariates)
+    return _select(problems, gene_weights(matrix), graph, settings, progress)
 
 
 def _select(
@@ -149,25 +87,22 @@ def _select(
     graph: sparse.csr_array,
     settings: Settings,
     progress: Progress = None,
-    patches: Patches | None = None,
 ) -> list[Fit]:
-    """With `patches`, the genes that are merely smooth over them are dropped before the refit."""
     sizes = problems[0].store.n_rows, int(np.isfinite(weights).sum())
-    sieve = settings.sieve(patches)
 
-    def pose_path(problem: Problem, lambdas: np.ndarray | None) -> LassoPath:
-        criterion = Criterion(settings.criterion, *sizes, settings.max_genes, sieve)
+    def path_of(problem: Problem, lambdas: np.ndarray | None) -> LassoPath:
+        criterion = Criterion(settings, *sizes)
         return LassoPath(problem, weights, lambdas, criterion, settings.tol)
 
-    paths = [pose_path(problem, as_lambdas(settings.lambdas)) for problem in problems]
+    paths = [path_of(problem, as_lambdas(settings.lambdas)) for problem in problems]
     follow(paths, progress)
     if settings.max_genes is not None and settings.lambdas is None:
         grids = {index: _finer_at_limit(path) for index, path in enumerate(paths)}
-        finer = {i: pose_path(problems[i], grid) for i, grid in grids.items() if grid is not None}
+        finer = {i: path_of(problems[i], grid) for i, grid in grids.items() if grid is not None}
         if finer:
             follow(list(finer.values()))
         paths = [finer.get(index, path) for index, path in enumerate(paths)]
-    conclude = partial(finish, graph, np.where(np.isfinite(weights), weights, 0), sieve)
+    conclude = partial(finish, graph, np.where(np.isfinite(weights), weights, 0))
     return [fit for fits in parallel_map(conclude, paths) for fit in fits]
 
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from spatialising._matrix import ColumnStore, Matrix
+from spatialising._matrix import Matrix
 from spatialising._solver.path import LassoPath
 from spatialising._solver.steps import Step
 from spatialising._solver.subsets import fit_subsets
 from spatialising._solver.working_sets import solve
 
 from .criteria import Criterion
-from .problems import beta_bounds, gene_weights, ising_problems, potts_problem
-from .select import Settings
+from .problems import Groups, gene_weights, group_problems
+from .settings import Settings
 
 # A half counts for a group only if it holds this share of the group, and of the other cells.
 _LEAST_SHARE = 0.2
@@ -43,42 +43,31 @@ class Tally:
 
 def tally_selections(
     matrix: Matrix,
-    codes: np.ndarray,
+    groups: Groups,
     graph: sparse.csr_array,
-    lambdas: dict[int, float],
+    lambdas: Sequence[float],
     halves: Sequence[np.ndarray],
     settings: Settings,
     covariates: sparse.csc_array | None = None,
-    *,
-    sides: np.ndarray | None = None,
-    joint: bool = False,
     progress: Callable[[float], None] = lambda fraction: None,
 ) -> dict[int, Tally]:
-    """Select on each of `halves`, masks over the cells, for the groups that `lambdas` has codes of.
+    """Select on each of `halves`, masks over the cells, for the tested `groups`.
 
-    `lambdas` are the penalties chosen on all cells. `sides` has a row for each code, with the side
-    of each candidate gene and 0 for the others. `joint` fits the Potts model.
+    `lambdas` are the penalties that were chosen for them on all cells.
     """
-    store, weights, tested = ColumnStore(matrix), gene_weights(matrix), list(lambdas)
-    model = graph, float(settings.robustness), beta_bounds(settings.max_beta), covariates
+    weights, codes, tested = gene_weights(matrix), groups.codes, groups.tested
+    problems = group_problems(matrix, groups, graph, settings, covariates)
     # For each problem, the output of each group that it serves.
-    if joint:
-        outputs = [{code: code for code in tested}]
-        problems = [potts_problem(store, codes, *model, sides=sides)]
-    else:
-        outputs = [{code: 0} for code in tested]
-        labels = [np.where(codes == code, 1.0, -1.0) for code in tested]
-        own_sides = None if sides is None else list(sides[tested])
-        problems = ising_problems(store, labels, *model, sides=own_sides)
+    outputs = [{code: code for code in tested}] if groups.joint else [{code: 0} for code in tested]
     paths = [
         LassoPath(
             problem,
             weights,
-            np.array([lambdas[min(served)]]),
-            Criterion("bic", *matrix.shape),
+            np.array([lambda_]),
+            Criterion(Settings(), *matrix.shape),
             settings.tol,
         )
-        for problem, served in zip(problems, outputs, strict=True)
+        for problem, lambda_ in zip(problems, lambdas, strict=False)
     ]
     solve(paths)
 
