@@ -97,7 +97,8 @@ def test_the_gradient_at_one_point_is_that_of_its_lane(objective):
     np.testing.assert_allclose(objective.gradient(at[:, 3]), expected, atol=1e-6)
 
 
-def test_a_sampled_hessian_is_near_the_exact_one(objective):
+def test_a_sampled_hessian_is_near_the_exact_one(objective, monkeypatch):
+    monkeypatch.setattr("spatialising._solver.hessian._FEW_PARAMETERS", 0)
     eta = objective.predictors(points(objective)[:, 0])
     exact, sampled = hessian(objective, eta), hessian(objective, eta, 200)
     assert 0 < np.linalg.norm(sampled - exact) < 0.2 * np.linalg.norm(exact)

@@ -40,7 +40,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     first = -memory.ctypes.data % 64
-    return memory[first : first + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, first)
 
 
 def fill_lanes(columns: np.ndarray) -> np.ndarray:
@@ -224,6 +224,7 @@ _define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.neg, 1, lambda builder, a: builder.fneg(a))
 _define(operator.gt, 2, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
 _define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
+_define(np.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a))
 _define(np.where, 3, lambda builder, mask, a, b: builder.select(mask, a, b))
 _define(np.maximum, 2, _maximum)
 _define(np.minimum, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))

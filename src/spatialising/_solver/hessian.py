@@ -12,6 +12,7 @@ from .losses import Curvature, Response
 from .objective import Objective
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2**14
+_FEW_PARAMETERS = 12  # for which drawing a sample takes as long as using all rows
 
 Design = Sequence[tuple[np.ndarray, np.ndarray]]
 
@@ -21,24 +22,24 @@ def hessian(objective: Objective, predictors: np.ndarray, n_samples: float = np.
     response, n = objective.problem.response, predictors.shape[1]
     if objective.problem.has_many_categories:  # a sample would miss most of them
         return _with_sparse_covariates(objective, predictors)
-    if n_samples < n:
+    if n_samples < n and objective.size > _FEW_PARAMETERS:
         rows, boost, missed = _sample(response, predictors, n_samples)
     else:
-        rows, boost, missed = np.arange(n), np.broadcast_to(1.0, n), 0.0
+        rows, boost, missed = np.arange(n), np.ones(n, np.float32), 0.0
 
     def part(piece: slice) -> np.ndarray:
         chunk = rows[piece]
-        curvature = response.curvature(predictors[:, chunk], chunk)
+        curvature = response.curvature(predictors.take(chunk, axis=1), chunk)
         return _gram(list(objective.design(chunk)), curvature, boost[piece], objective.size)
 
     total = np.zeros((objective.size, objective.size), np.float32)
-    pieces = _pieces(len(rows), np.clip(_CHUNK_VALUES // objective.size, 512, _CHUNK_ROWS))
+    pieces = _pieces(len(rows), min(max(_CHUNK_VALUES // objective.size, 512), _CHUNK_ROWS))
     for matrix in parallel_stream(part, pieces):
         total += matrix
     if missed:  # chance correlations in the sample would make some directions look flat
         total.flat[:: objective.size + 1] *= 1 + objective.size / (2 * n_samples)
-    # A rare column may have no entry in the sample, so credit each with part of one.
-    total.flat[:: objective.size + 1] += 0.25 * missed / objective.variance / response.n_outputs
+        # A rare column may have no entry in the sample, so credit each with part of one.
+        total.flat[:: objective.size + 1] += 0.25 * missed / objective.variance / response.n_outputs
     return total / np.float32(n)
 
 

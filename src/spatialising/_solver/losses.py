@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 from scipy.special import softmax
 
 from spatialising._runtime.compile import kernel
-from spatialising._runtime.lanes import LANES, load, store, zeros
+from spatialising._runtime.lanes import LANES, aligned_zeros, load, store, zeros
 
 _BATCH, _PAIR = 64, 2 * LANES
 
@@ -75,7 +75,7 @@ class Binary(_Weighted):
 
     def to_slopes(self, predictors: np.ndarray, rows: slice) -> np.ndarray:
         """Overwrite the predictors of `rows` with slopes, and return each lane's summed loss."""
-        room, total = np.zeros((2, _BATCH, LANES), predictors.dtype), np.zeros(LANES)
+        room, total = aligned_zeros((2, _BATCH, LANES), predictors.dtype), np.zeros(LANES)
         cells = self._cells(rows)
         _binary_slopes(predictors, *cells, self.robustness, *room, total)
         return total
@@ -85,7 +85,10 @@ class Binary(_Weighted):
         return np.diff(_half_log_counts(self.labels > 0, self.weights, 2))
 
     def curvature(self, predictors: np.ndarray, rows: Any = slice(None)) -> Curvature:
-        return Curvature(self.weights[rows] * binary_terms(predictors, self.robustness)[2])
+        if self.robustness:
+            return Curvature(self.weights[rows] * binary_terms(predictors, self.robustness)[2])
+        odds = np.exp(-2 * abs(predictors))  # which spares the logarithms of the loss
+        return Curvature(self.weights[rows] * (4 * odds / (1 + odds) ** 2))
 
     def dispersion(self, predictors: np.ndarray) -> float:
         """The variance of the slopes over their curvature: 1 for a likelihood."""

@@ -5,6 +5,7 @@ fit takes, and only the latter where it ends.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,9 @@ from .quadratic import MAX_UPDATES, EliminatingModel, Penalty, QuadraticModel
 
 _MAX_SWEEPS = 300
 # A single fit is mostly a refit, which goes far into the tails, where a Hessian dates quickly.
-_UPDATES_IF_SINGLE = 4
+_UPDATES_IF_SINGLE = 3
 _LADDER = 1 / np.array([1, 0.7, 1.4, 2, 3.5, 0.4, 0.15, 0.03])  # dampings, from step lengths
-_SAMPLES_A_PARAMETER = 3, 30
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 30  # rows of the Hessian's sample for each parameter
 _FLOPS_AN_ENTRY = 250
 _TALL, _STRONGEST = 10, 192
 _CAUTION = 2.0  # too much curvature only shortens a step, but too little wastes it
@@ -112,8 +113,8 @@ def minimise(
         (part == part[:, :1]).all() for part in (start, penalty.l1, penalty.lower, penalty.upper)
     )
     is_single &= objective.problem.response.lane_weights is None
-    ladder = _LADDER if is_single else 1.0
-    damping, model, n_models = np.ones(LANES), None, 0
+    ladder, most_updates = (_LADDER, _UPDATES_IF_SINGLE) if is_single else (1.0, MAX_UPDATES)
+    damping, model, n_models, move = np.ones(LANES), None, 0, (now.points, now.gradient)
     for sweep in range(_MAX_SWEEPS + 1):
         violation = penalty.violation(now.points, now.gradient)
         error = worst = violation.max(axis=0)
@@ -122,9 +123,11 @@ def minimise(
         pending = ~(error <= tolerance(now.loss))
         if not pending.any() or sweep == _MAX_SWEEPS:
             break
-        if model is None or model.n_updates == (_UPDATES_IF_SINGLE if is_single else MAX_UPDATES):
+        if model is None or model.n_updates == most_updates:
             model = _model(objective, now, penalty, pending, 4**n_models)
             n_models += 1
+        else:
+            model.update(*move)
 
         live = ((now.points != 0) | (violation > 0))[:, pending].any(axis=1)
         accuracy = np.where(pending, 0.03 * worst, np.inf)
@@ -132,11 +135,12 @@ def minimise(
         trial = evaluate(np.where(pending, target, now.points), now.loss)
         change = _change(now, trial, penalty)
         if is_single:
-            best = np.full(LANES, np.nan_to_num(change, nan=np.inf).argmin())
+            best = np.full(LANES, np.fmin(change, np.inf).argmin())
             trial, change = _Iterate(*(part.take(best, -1) for part in trial)), change[best]
-        model.update(trial.points - now.points, trial.gradient - now.gradient)
-        better = change <= 0
-        now = _Iterate(*(np.where(better, new, old) for new, old in zip(trial, now, strict=True)))
+        move, better = (trial.points - now.points, trial.gradient - now.gradient), change <= 0
+        if not better.all():
+            trial = _Iterate(*map(partial(np.where, better), trial, now))
+        now = trial
         damping = np.where(better, np.maximum(damping / 3, 1), damping * 4)
     gradient = now.gradient - penalty.ridge * now.points
     return Solution(now.points, now.loss, gradient, ~pending, precision(now.loss))
@@ -155,13 +159,15 @@ def _model(
     """A fresh model, from the Hessian in the middle one of the pending lanes."""
     lane, n_free = np.flatnonzero(pending)[pending.sum() // 2], objective.problem.n_free
     coupled = _coupled(objective, now, penalty, lane, effort)
-    part = Objective(objective.problem, objective.features[coupled[n_free:]])
+    part = objective
+    if not coupled.all():
+        part = Objective(objective.problem, objective.features[coupled[n_free:]])
     # More rows save sweeps, but each costs the square of the size.
     affordable = _FLOPS_AN_ENTRY * objective.n_entries / part.size**3
-    n_samples = effort * max(np.clip(affordable, *_SAMPLES_A_PARAMETER) * part.size, 1000)
+    n_samples = effort * max(min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES) * part.size, 1000)
     matrix = hessian(part, objective.predictors(now.points[:, lane]), n_samples)
     diagonal = _CAUTION * matrix.diagonal()[objective.intercept_of] * objective.variance
-    ridge = np.broadcast_to(penalty.ridge, now.points.shape)[:, lane]
+    ridge = np.zeros(objective.size) + np.ravel(penalty.ridge)
     matrix.flat[:: part.size + 1] += ridge[coupled] + 1e-12
     # Curvature fades as the fit improves, roughly in step with the loss.
     factor = np.clip((now.loss + 1e-30) / (now.loss[lane] + 1e-30), 0.1, 10)

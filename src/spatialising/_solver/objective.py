@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from spatialising._matrix import ColumnStore
 from spatialising._runtime.compile import kernel
@@ -66,7 +65,7 @@ class Objective:
         each = np.arange(n_outputs)
         feature_outputs, genes = np.divmod(features, store.matrix.shape[1])
         column = np.concatenate(
-            [0 * each, problem.shared, np.tile(problem.covariates, n_outputs), store.number[genes]]
+            [0 * each, problem.shared, *[problem.covariates] * n_outputs, store.number[genes]]
         )
         output = np.concatenate([each, each, each.repeat(len(problem.covariates)), feature_outputs])
         parameter = np.concatenate(
@@ -77,6 +76,7 @@ class Objective:
         self._first = np.searchsorted(self._output, each)  # each output's intercept
         self._terms = list(map(slice, self._first, [*self._first[1:], len(order)]))
 
+        self._n_terms = np.bincount(parameter)
         self.scale = self._by_parameter(store.scale[self._column])
         self.variance = (self._by_parameter(store.sd[self._column]) / self.scale) ** 2
         self._mean = store.mean[self._column] * problem.fit_intercept
@@ -121,7 +121,7 @@ class Objective:
     def evaluate(self, points: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean loss and its gradient, in one sweep over the columns."""
         parts = parallel_map(partial(self._sweep, self._expand(points).astype(dtype)), self.spans)
-        loss, raw = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+        loss, raw = (reduce(np.add, part) for part in zip(*parts, strict=True))
         n = self.problem.store.n_rows
         return loss / n, self._contract(raw) / n
 
@@ -150,17 +150,13 @@ class Objective:
 
     def predictors(self, point: np.ndarray) -> np.ndarray:
         """η at one point, as (outputs, rows)."""
-        coef = fill_lanes(self._expand(point[:, None])).astype(self.precision())
+        coef = self._expand(fill_lanes(point[:, None])).astype(self.precision())
         parts = parallel_map(lambda span: self._predict(coef, span)[:, :, 0].copy(), self.spans)
         return np.concatenate(parts, axis=1)
 
     def precision(self, accuracy: float = 1e-3) -> type[np.floating]:
         """The precision that gets the gradient right to `accuracy`, relative to the loss."""
-        # Centring cancels digits: in each column used, and less harmfully in the check of the rest.
-        offset = max(abs(self.offset).max(), self.problem.store.matrix.moments.largest_offset / 30)
-        noise = 4e-7 + 2e-5 / self.problem.store.n_rows**0.5  # the latter averages out over rows
-        is_enough = offset < 30 and accuracy > noise * max(1, offset / 8)
-        return np.float32 if is_enough and self.problem.store.is_in_single_range else np.float64
+        return np.float32 if accuracy > self._single_rounding else np.float64
 
     def design(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each output, its parameters and their scaled columns, as (parameters, rows)."""
@@ -195,16 +191,21 @@ class Objective:
     def _contract(self, products: np.ndarray) -> np.ndarray:
         """The transpose of `_expand`: from products with the stored columns to the parameters'."""
         centred = products - self._mean[:, None] * products[self._first][self._output]
-        return self._sum_terms @ centred / self.scale[:, None]
+        summed = np.empty((self.size, LANES))
+        summed[self._parameter] = centred
+        summed[self.shared_index] = centred[self._first + 1].sum(axis=0)  # its term in each output
+        return summed / self.scale[:, None]
 
     def _by_parameter(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._parameter, values) / np.bincount(self._parameter)
+        return np.bincount(self._parameter, values) / self._n_terms
 
     @cached_property
-    def _sum_terms(self) -> sparse.csc_array:
-        count = len(self._parameter)
-        parts = np.ones(count), self._parameter, np.arange(count + 1)
-        return sparse.csc_array(parts, shape=(self.size, count))
+    def _single_rounding(self) -> float:
+        store = self.problem.store
+        # Centring cancels digits: in each column used, and less harmfully in the check of the rest.
+        offset = max(abs(self.offset).max(), store.matrix.moments.largest_offset / 30)
+        noise = 4e-7 + 2e-5 / store.n_rows**0.5  # the latter averages out over rows
+        return noise * max(1, offset / 8) if offset < 30 and store.is_in_single_range else np.inf
 
 
 @kernel

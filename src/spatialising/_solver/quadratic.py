@@ -16,7 +16,7 @@ _FLOOR = 1e-6  # of the largest curvature: less is rounding, and would invite hu
 
 @dataclass(frozen=True)
 class Penalty:
-    """Σ l1·|x| + ridge·x²/2 within bounds. All are (parameters, `LANES`), but `ridge` may be 0."""
+    """Σ l1·|x| + ridge·x²/2 within bounds. All are (parameters, `LANES`); lanes share `ridge`."""
 
     l1: np.ndarray
     lower: np.ndarray
@@ -44,7 +44,6 @@ class QuadraticModel:
         self._own, self._place = diagonal + 1e-12, (coupled.cumsum() - 1).astype(np.uint32)
         # Corrections come in pairs u, v, and add u uᵀ − v vᵀ.
         self._corrections = aligned_zeros((len(diagonal), 2 * MAX_UPDATES, LANES), np.float64)
-        self._signs = np.tile([[1.0], [-1.0]], (MAX_UPDATES, 1))
         self._diagonal = self._own[:, None] * factor
         self.n_updates = 0
 
@@ -83,23 +82,10 @@ class QuadraticModel:
 
     def update(self, step: np.ndarray, change: np.ndarray) -> None:
         """Learn from a step and the `change` of gradient that it caused."""
-        used = 2 * self.n_updates
-        past = self._corrections[:, :used]
         expected = self._own[:, None] * step
         expected[self._coupled] = self._matrix @ step[self._coupled].astype(np.float32)
         expected *= self._factor
-        along = np.einsum("pml,pl->ml", past, step) * self._signs[:used]
-        expected += np.einsum("pml,ml->pl", past, along)
-        modelled, seen = (step * expected).sum(axis=0), (step * change).sum(axis=0)
-        moved = modelled > 1e-30
-        modelled = np.where(moved, modelled, 1)
-        # Powell's damping keeps the model convex where the robust loss is not.
-        theta = 0.8 * modelled / np.maximum(modelled - seen, 0.8 * modelled)
-        change = theta * change + (1 - theta) * expected
-        u = change * (moved / np.sqrt(theta * seen + (1 - theta) * modelled + ~moved))
-        v = expected * (moved / np.sqrt(modelled))
-        self._corrections[:, used], self._corrections[:, used + 1] = u, v
-        self._diagonal = np.maximum(self._diagonal + u * u - v * v, 1e-3 * self._diagonal)
+        _correct(self._corrections, 2 * self.n_updates, self._diagonal, step, change, expected)
         self.n_updates += 1
 
 
@@ -159,6 +145,47 @@ class EliminatingModel(QuadraticModel):
 
     def _divide(self, right: np.ndarray, transpose: str = "N") -> np.ndarray:
         return linalg.solve_triangular(self._root, right, transpose, lower=True, check_finite=False)
+
+
+@kernel
+def _correct(
+    corrections: np.ndarray,
+    used: int,
+    diagonal: np.ndarray,
+    step: np.ndarray,
+    change: np.ndarray,
+    expected: np.ndarray,
+) -> None:
+    """Add a BFGS pair to those `used`. The `expected` change of gradient still lacks theirs."""
+    size, room, zero = len(step), corrections.shape[1], zeros(step, LANES)
+    for m in range(used):
+        along = zero
+        for j in range(size):
+            along = along + load(corrections, j * room + m, LANES) * load(step, j, LANES)
+        along = -along if m % 2 else along
+        for j in range(size):
+            store(
+                expected,
+                j,
+                load(expected, j, LANES) + load(corrections, j * room + m, LANES) * along,
+            )
+    modelled = seen = zero
+    for j in range(size):
+        modelled = modelled + load(step, j, LANES) * load(expected, j, LANES)
+        seen = seen + load(step, j, LANES) * load(change, j, LANES)
+    # Powell's damping keeps the model convex where the robust loss is not.
+    theta, moved = 0.8 * modelled / np.maximum(modelled - seen, 0.8 * modelled), modelled > 1e-30
+    u_norm, v_norm = (
+        np.sqrt(np.maximum(theta * seen + (1 - theta) * modelled, 0)),
+        np.sqrt(np.maximum(modelled, 0)),
+    )
+    for j in range(size):
+        v, old = load(expected, j, LANES), load(diagonal, j, LANES)
+        u = np.where(moved, (theta * load(change, j, LANES) + (1 - theta) * v) / u_norm, 0)
+        v = np.where(moved, v / v_norm, 0)
+        store(corrections, j * room + used, u)
+        store(corrections, j * room + used + 1, v)
+        store(diagonal, j, np.maximum(old + u * u - v * v, 1e-3 * old))
 
 
 @kernel

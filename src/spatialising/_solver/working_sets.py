@@ -106,13 +106,17 @@ class Job(ABC):
         outputs, columns = np.divmod(self.candidates, len(mean))
         return outputs, mean[columns] / self.weights[self.candidates]
 
+    @cached_property
+    def _whole(self) -> Objective:
+        return Objective(self.problem, self.candidates)
+
     def _take_unchecked(self) -> list[Fitted]:
         waiting, self._unchecked = self._unchecked, []
         return waiting
 
     def _check_in_store(self) -> None:
         """Where all candidates are fetched, X is not needed."""
-        whole, n_free = Objective(self.problem, self.candidates), self.problem.n_free
+        whole, n_free = self._whole, self.problem.n_free
         units = whole.scale[n_free:] / self.weights[self.candidates]
         while waiting := self._take_unchecked():
             for fitted in waiting:
