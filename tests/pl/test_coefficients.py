@@ -27,6 +27,8 @@ def test_draws_each_gene_with_its_evidence_in_the_users_colour(fitted):
     assert [bar.get_width() for bar in ax.containers[0]] == pytest.approx(np.log2(fold), abs=1e-4)
     assert column(ax, "% in") == pytest.approx(100 * (X[inside] > 0).mean(axis=0), abs=0.501)
     assert column(ax, "% out") == pytest.approx(100 * (X[~inside] > 0).mean(axis=0), abs=0.501)
+    pvals = sp.get.ising_genes(fitted, "domain_1")["pvals_adj"]
+    assert column(ax, "adj. p") == pytest.approx(list(pvals), rel=0.34, abs=0)
     assert to_hex(ax.containers[0][0].get_facecolor()) == "#222222"
 
 

@@ -22,7 +22,7 @@ def test_named_curves_cross_the_chosen_penalty_at_the_stored_coefficients(fitted
 
 @pytest.mark.parametrize("name", ["bic", "ebic"])
 def test_the_dot_is_at_the_minimum_of_the_criterion(name, fitted):
-    sp.tl.ising_select(fitted, "domain", criterion=name)
+    sp.tl.ising_select(fitted, "domain", criterion=name, min_gain=0)
     ax = sp.pl.criterion(fitted, "domain_0", show=False)
     dashes, curve, dot = ax.lines
     np.testing.assert_array_equal(dot.get_xydata()[0], min(curve.get_xydata(), key=lambda p: p[1]))
@@ -30,9 +30,10 @@ def test_the_dot_is_at_the_minimum_of_the_criterion(name, fitted):
     assert ax.get_ylabel().startswith(name.upper())
 
 
-@pytest.mark.parametrize(("bound", "is_plain"), [(0, True), (0.1, False), (50, True), (None, True)])
-def test_the_curve_is_called_bic_only_if_it_is(bound, is_plain, fitted):
-    sp.tl.ising_select(fitted, "domain", groups="domain_0", max_beta=bound)
+@pytest.mark.parametrize(("min_gain", "bound"), [(0, 0.1), (0, None), (0.05, None)])
+def test_the_curve_is_called_bic_only_if_it_is(min_gain, bound, fitted):
+    plain = {"only_positive": False, "drop_smooth": False, "max_beta": bound}
+    sp.tl.ising_select(fitted, "domain", groups="domain_0", min_gain=min_gain, **plain)
     ax = sp.pl.criterion(fitted, show=False)
     lambdas, curve = ax.lines[1].get_data()
     y = np.where(fitted.obs["domain"] == "domain_0", 1, -1)
@@ -41,8 +42,8 @@ def test_the_curve_is_called_bic_only_if_it_is(bound, is_plain, fitted):
     # Two solutions within the tolerance can differ by a gene that is just entering.
     n_selected = of_group(fitted, "path", "domain_0")["n_selected"]
     bic = 2 * fitted.n_obs * loss + n_selected * np.log(fitted.n_obs)
-    assert np.allclose(curve, bic, atol=0.5) == is_plain
-    assert ax.get_ylabel() == ("BIC" if is_plain else "BIC, adjusted for\nthe bound on β")
+    assert np.allclose(curve, bic, atol=0.5) == (min_gain == 0)
+    assert ax.get_ylabel() == ("deviance + price of genes" if min_gain else "BIC")
 
 
 def test_the_joint_model_has_one_criterion(fitted):

@@ -111,7 +111,7 @@ def _figures(table: pd.DataFrame) -> dict[str, list[str]]:
     columns = {
         "% in": (100 * table["pct_nz_group"], ".0f"),
         "% out": (100 * table["pct_nz_reference"], ".0f"),
-        "adj. p": (table.get("pvals_adj", table["coef"] * np.nan), ".1g"),
+        "adj. p": (table["pvals_adj"], ".1g"),
     }
     return {
         heading: ["" if np.isnan(value) else format(value, layout) for value in values]

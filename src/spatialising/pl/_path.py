@@ -37,7 +37,7 @@ def path(
 ) -> Drawn:
     """Plot each gene's penalised coefficient as λ falls, with a dashed line at the chosen λ.
 
-    The strongest selected genes are coloured and named. If a group has none, the first genes on
+    The best selected genes are coloured and named. If a group has none, the first genes on
     its path are named in grey.
 
     Parameters
@@ -82,7 +82,7 @@ def path(
         entries = group.rows(result["path_coefficients"])
         curves = entries.pivot(index="lambda", columns="gene", values="coef")
         curves = curves.reindex(lambdas).fillna(0.0)
-        colors = _genes_to_name(entries, group, group.rows(result["coefficients"])["gene"], n_genes)
+        colors = _genes_to_name(entries, group.rows(result["coefficients"])["gene"], n_genes)
         others = curves.drop(columns=list(colors)).to_numpy(dtype=float).T
         lines = [np.column_stack([lambdas, curve]) for curve in others]
         axis.add_collection(LineCollection(lines, colors=MISSING, linewidths=0.8, zorder=1))
@@ -106,11 +106,12 @@ def criterion(
     ax: AxesArgument = None,
     show: bool | None = None,
 ) -> Drawn:
-    """Plot BIC or EBIC as λ falls, with a dashed line at the chosen λ.
+    """Plot the criterion that chooses λ, with a dashed line at the chosen one.
 
-    A flat valley means that somewhat more or fewer genes would fit about as well. Where `max_beta`
-    holds β back, the leading genes can enter free, and the axis says "adjusted". The joint
-    Potts model has one curve, which stands for all its groups.
+    It is the deviance plus a price for each gene, which with ``min_gain=0`` is BIC or EBIC. A flat
+    valley means that somewhat more or fewer genes would fit about as well. If genes passed the
+    marker test, the model without genes is not chosen even where it lies lowest. The joint Potts
+    model has one curve, which stands for all its groups.
 
     Parameters
     ----------
@@ -121,7 +122,7 @@ def criterion(
     --------
     >>> import spatialising as sp
     >>> adata = sp.sim.tissue(600, 60, n_domains=2)
-    >>> sp.tl.ising_select(adata, "domain", max_beta=None)
+    >>> sp.tl.ising_select(adata, "domain", min_gain=0)
     >>> sp.pl.criterion(adata, show=False).get_ylabel()
     'BIC'
     """
@@ -150,9 +151,12 @@ def _all_groups(adata: AnnData, result: Mapping[str, Any]) -> Group:
 
 
 def _criterion_name(params: Mapping[str, Any], steps: pd.DataFrame) -> str:
+    if params.get("min_gain"):
+        return "deviance + price of genes"
     name, bound = params["criterion"].upper(), params.get("max_beta")
-    is_held = bound and np.isclose(abs(steps["beta"]), bound).any()
-    return f"{name}, adjusted for\nthe bound on β" if is_held else name
+    # Results from before min_gain let genes in free where β was at its bound.
+    is_adjusted = "min_gain" not in params and bound and np.isclose(abs(steps["beta"]), bound).any()
+    return f"{name}, adjusted for\nthe bound on β" if is_adjusted else name
 
 
 def _set_up(ax: Axes, group: Group, lambdas: np.ndarray, ylabel: str) -> bool:
@@ -181,17 +185,13 @@ def _set_up(ax: Axes, group: Group, lambdas: np.ndarray, ylabel: str) -> bool:
     return True
 
 
-def _genes_to_name(
-    entries: pd.DataFrame, group: Group, genes: pd.Series, n_genes: int
-) -> dict[str, str]:
+def _genes_to_name(entries: pd.DataFrame, selected: pd.Series, n_genes: int) -> dict[str, str]:
     """The genes to name, with their colours."""
-    entries = entries.assign(strength=abs(entries["coef"]) * entries["weight"])
-    entries = entries.sort_values(["lambda", "strength"], ascending=False)
-    is_selected = np.isclose(entries["lambda"], group.penalty, atol=0) & entries["gene"].isin(genes)
-    selected = entries.loc[is_selected, "gene"][:n_genes]
     if len(selected):
         # Longer palettes have colours too pale for text, and a line leads to each name anyway.
-        return dict(zip(selected, cycle(default_colors(10))))
+        return dict(zip(selected.head(n_genes), cycle(default_colors(10))))
+    entries = entries.assign(strength=abs(entries["coef"]) * entries["weight"])
+    entries = entries.sort_values(["lambda", "strength"], ascending=False)
     return dict.fromkeys(entries["gene"].unique()[: min(n_genes, _NAMED_IF_EMPTY)], "0.5")
 
 
