@@ -66,3 +66,10 @@ def test_titles_say_what_was_compared(fitted):
     assert titles(reference=1) == ["label 0 vs 1", "label 2 vs 1"]
     fitted.obs["label"] = fitted.obs["label"] == fitted.obs["label"].value_counts().idxmin()
     assert titles() == ["True vs False"]
+
+
+@pytest.mark.parametrize("plot", [sp.pl.path, sp.pl.criterion])
+def test_a_path_that_no_gene_entered_says_so(plot, fitted):
+    sp.tl.ising_select(fitted, "domain", mask_var=fitted.var["kind"] == "background")
+    ax = plot(fitted, "domain_0", show=False)
+    assert (len(ax.lines), ax.texts[0].get_text()[:15]) == (0, "No gene entered")

@@ -207,4 +207,5 @@ def test_clusters_share_the_colours_of_the_groups_they_match(fitted):
     colors = dict(pairs.to_numpy())
     assert len(pairs) == len(set(colors.values())) == 4
     assert [colors[f"domain_{i}"] for i in range(3)] == fitted.uns["domain_colors"]
+    assert ax.get_legend().get_texts()[-1].get_text() == "cluster 1 (no match)"
     assert f"ARI {fitted.uns['four']['ari']:.2f}" in ax.get_title()

@@ -77,7 +77,7 @@ def path(
     panels = Panels(len(chosen), size=(_SIZE[0], height), ncols=ncols, ax=ax)
     for axis, group in zip(panels.axes, chosen, strict=True):
         lambdas = group.rows(result["path"])["lambda"].to_numpy()
-        if not _set_up(axis, group, lambdas, "penalised coefficient"):
+        if not _set_up(axis, group, result, "penalised coefficient"):
             continue
         entries = group.rows(result["path_coefficients"])
         curves = entries.pivot(index="lambda", columns="gene", values="coef")
@@ -135,7 +135,7 @@ def criterion(
     for axis, group in zip(panels.axes, chosen, strict=True):
         steps = group.rows(result["path"])
         name = _criterion_name(result["params"], steps)
-        if not _set_up(axis, group, steps["lambda"].to_numpy(), name):
+        if not _set_up(axis, group, result, name):
             continue
         known = steps[np.isfinite(steps["criterion"])]
         axis.plot(known["lambda"], known["criterion"], ".-", color=group.color, markersize=3)
@@ -159,12 +159,13 @@ def _criterion_name(params: Mapping[str, Any], steps: pd.DataFrame) -> str:
     return f"{name}, adjusted for\nthe bound on β" if is_adjusted else name
 
 
-def _set_up(ax: Axes, group: Group, lambdas: np.ndarray, ylabel: str) -> bool:
+def _set_up(ax: Axes, group: Group, result: Mapping[str, Any], ylabel: str) -> bool:
     """Give a panel its title and an axis of falling λ; False if the group has no path."""
     ax.set_title(group.title, fontsize="medium")
     ax.grid(False)
-    if len(lambdas) == 0:
-        say(ax, "Not fitted: see the group's note")
+    lambdas = group.rows(result["path"])["lambda"].to_numpy()
+    if len(lambdas) < 2 and not group.n_selected:
+        say(ax, f"{'No gene entered' if len(lambdas) else 'Not fitted'}: see the group's note")
         return False
     high, low = lambdas.max(), lambdas.min()
     if low > 0:

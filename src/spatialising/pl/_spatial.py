@@ -169,7 +169,9 @@ def recluster(
     title = f"{count} gene{'s' * (count != 1)} alone: ARI {summary['ari']:.2f}"
     left = Layer.of_categories(labels_key, labels, colors)
     right = Layer.of_categories(title, clusters, colors)
-    shared = {**(left.legend or {}), **(right.legend or {})}
+    shared = dict(left.legend or {})
+    for name, color in (right.legend or {}).items():  # "cluster 1" is not the group "1"
+        shared[name if name in labels.categories else f"{name} (no match)"] = color
     layers = [replace(left, legend={}), replace(right, legend=shared)]
     return draw_maps(slides, layers, size=size, ncols=ncols, ax=ax, show=show)
 
