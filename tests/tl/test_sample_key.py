@@ -109,7 +109,7 @@ def test_a_group_of_one_patient_gets_a_note_and_no_genes(options):
     assert "marker_3" in higher(table, "domain_1")
 
 
-@pytest.mark.parametrize("function", [sp.tl.rank_genes_groups])
+@pytest.mark.parametrize("function", [sp.tl.rank_genes_groups, sp.tl.ising_select])
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -126,3 +126,49 @@ def test_a_bad_design_is_refused_before_x_is_read(function, options, error, mess
     with pytest.raises(error, match=message):
         function(adata, "condition", library_key="slide", **options)
     assert snapshot(adata) == before
+
+
+def selected(adata, key, **options):
+    sp.tl.ising_select(adata, key, sample_key="patient", library_key="slide", **options)
+    return adata.uns["ising"]["groups"].set_index("group")
+
+
+@pytest.mark.parametrize("options", [{}, {"multiclass": "potts", "groups": "domain_0"}], ids=str)
+def test_a_selection_leaves_out_the_markers_of_one_patient(options):
+    adata = study()
+    assert selected(adata, "domain", **options).loc["domain_0", "beta"] > 0.5
+    assert set(sp.get.markers(adata)["domain_0"]) == {"marker_0", "marker_1", "marker_2"}
+
+
+@pytest.mark.parametrize("covariates", [None, "sex"])
+def test_a_condition_is_selected_without_neighbours_and_resampled_by_patient(covariates):
+    adata = study(8)
+    adata.obs["sex"] = np.array(list("ffmmfmmm"))[adata.obs["patient"].cat.codes]
+    groups = selected(adata, "condition", covariates=covariates, reference="control")
+    assert (groups.loc["treated", "beta"], groups.loc["treated", "converged"]) == (0, True)
+    assert "whole samples" in groups.loc["treated", "note"]
+    assert set(sp.get.markers(adata)["treated"]) == RESPONDERS
+    sp.tl.ising_stability(adata, n_resamples=6)
+    assert adata.uns["ising"]["stability"]["params"]["unit"] == "samples"
+    assert set(adata.var_names[adata.var["ising_frequency"] > 0.8]) == RESPONDERS
+
+
+def test_halves_are_made_of_whole_patients(monkeypatch):
+    from spatialising.tl import _ising_stability as module
+
+    adata, halves, tally = study(), [], module.tally_selections
+    monkeypatch.setattr(module, "tally_selections", lambda *a: halves.extend(a[4]) or tally(*a))
+    selected(adata, "domain")
+    sp.tl.ising_stability(adata, n_resamples=4)
+    shares = (
+        pd.DataFrame(np.transpose(halves)).groupby(adata.obs["patient"].cat.codes.values).mean()
+    )
+    assert shares.shape == (6, 4)
+    assert set(shares.to_numpy().ravel()) == {0, 1}
+
+
+def test_an_empty_selection_blames_the_patients():
+    adata = study(4)
+    adata.obs["arm"] = np.where(adata.obs["patient"].cat.codes < 2, "a", "b")
+    assert "the patients are too few" in selected(adata, "arm").loc["a", "note"]
+    assert len(adata.uns["ising"]["selected_genes"]) == 0

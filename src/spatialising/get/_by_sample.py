@@ -94,7 +94,7 @@ def by_sample(
     if_detected = shares.sum(axis=0) / np.maximum(sums.detected.sum(axis=0), 1)
 
     tables = []
-    for group, totals in zip(labels.tested, samples.sides(shares), strict=True):
+    for group, totals in zip(labels.groups, samples.sides(shares), strict=True):
         if (own := columns.get(group)) is None:
             continue
         values = _effects(

@@ -1,5 +1,7 @@
 """From the marker test to the groups to fit, for a selection and for its resamples alike."""
 
+from dataclasses import replace
+
 from spatialising._adata import Comparison
 from spatialising.model._markers.result import MarkerTest
 from spatialising.model._select.problems import Groups
@@ -11,6 +13,11 @@ def to_test(comparisons: list[Comparison], multiclass: str) -> list[Comparison]:
     return [
         c._replace(tested=c.cells.groups) if _is_joint(c, multiclass) else c for c in comparisons
     ]
+
+
+def settings_for(comparison: Comparison, settings: Settings) -> Settings:
+    """Neighbours always share a condition, so there they would explain all and mean nothing."""
+    return replace(settings, max_beta=0.0) if comparison.is_between_samples else settings
 
 
 def groups_to_fit(

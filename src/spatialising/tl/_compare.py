@@ -11,19 +11,34 @@ from spatialising.model._markers.result import MarkerTest
 from spatialising.model._markers.samples import Totals, sample_scores
 from spatialising.model._markers.spatial import spatial_scores
 
+_USUAL_FDR = 0.05
+
 
 def compare_all(comparisons: list[Comparison], expression: Expression) -> list[MarkerTest]:
     """Test every comparison: across samples in one pass in all, or else in one pass for each."""
     samples = comparisons[0].samples
     if samples is None:
-        return [compare(comparison, expression) for comparison in comparisons]
+        return [_within_slides(comparison, expression) for comparison in comparisons]
     sums = expression.sums([samples.labels.codes], samples.classes)
-    scores = _across_samples(samples, sums, not expression.matrix.survey.has_negatives)
+    tested = {group for comparison in comparisons for group in comparison.tested}
+    scores = _across_samples(samples, tested, sums, not expression.matrix.survey.has_negatives)
     return [_describe(comparison, samples, scores, sums) for comparison in comparisons]
 
 
-def compare(comparison: Comparison, expression: Expression) -> MarkerTest:
-    """Test the comparison's groups within slides."""
+def notes_of(comparison: Comparison, test: MarkerTest) -> dict[str, str]:
+    """Why a group has no genes, where it is the design and not the expression."""
+    if (samples := comparison.samples) is None:
+        return comparison.untestable
+    passes = dict(zip(comparison.tested, map(np.any, test.pvals_adj <= _USUAL_FDR), strict=True))
+    empty = {
+        group: f"No gene passes, but all are still ranked. {samples.too_few_note(group)}"
+        for group in passes
+        if not passes[group]
+    }
+    return empty | comparison.untestable
+
+
+def _within_slides(comparison: Comparison, expression: Expression) -> MarkerTest:
     assert comparison.places is not None
     codes, tested = comparison.cells.codes, comparison.codes
     add_up = expression.take(comparison.subset).sums
@@ -32,22 +47,16 @@ def compare(comparison: Comparison, expression: Expression) -> MarkerTest:
     return MarkerTest.of(scores, sums, codes, tested)
 
 
-def notes_of(comparison: Comparison, test: MarkerTest, fdr: float = 0.05) -> dict[str, str]:
-    """Why a group has no genes, where it is the design and not the expression."""
-    if (samples := comparison.samples) is None:
-        return comparison.untestable
-    passes = dict(zip(comparison.tested, map(np.any, test.pvals_adj < fdr), strict=True))
-    empty = {group: samples.too_few_note(group) for group in passes if not passes[group]}
-    return empty | comparison.untestable
-
-
-def _across_samples(samples: Samples, sums: Sums, are_shares: bool) -> dict[str, np.ndarray]:
+def _across_samples(
+    samples: Samples, tested: set[str], sums: Sums, are_shares: bool
+) -> dict[str, np.ndarray]:
     scores = {}
     sides = zip(samples.sides(sums.shares), samples.sides(sums.squared_shares), strict=True)
     for (group, n), parts in zip(samples.n_obs.items(), sides, strict=True):
-        totals = Totals(n[..., None], *parts)
-        found = sample_scores(totals, samples.replicates(group), are_shares=are_shares)
-        scores[group] = np.where(sums.squares > 0, found, 0)
+        if group in tested:
+            totals = Totals(n[..., None], *parts)
+            found = sample_scores(totals, samples.replicates(group), are_shares=are_shares)
+            scores[group] = np.where(sums.squares > 0, found, 0)
     return scores
 
 

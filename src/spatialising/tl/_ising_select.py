@@ -31,7 +31,7 @@ from spatialising.model._select.membership import against_reference, against_res
 from spatialising.model._select.select import fit_groups
 from spatialising.model._select.settings import Settings
 
-from ._candidates import groups_to_fit, to_test
+from ._candidates import groups_to_fit, settings_for, to_test
 from ._compare import compare_all
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def ising_select(
     only_positive: bool = True,
     min_gain: float = 0.01,
     fdr: float = 0.05,
+    sample_key: str | None = None,
     multiclass: Literal["ovr", "potts"] = "ovr",
     robustness: float = 0.0,
     criterion: Literal["bic", "ebic"] = "bic",
@@ -97,6 +98,9 @@ def ising_select(
         pay the criterion's own price if that is more. Lower it for longer lists.
     fdr
         The false discovery rate at which a gene must pass the test.
+    sample_key
+        The column of `obs` with the independent samples, such as patients. A gene must then pass
+        the test across them. Labels of whole slides need it, and are fitted without neighbours.
     multiclass
         ``"ovr"`` fits each group on its own; ``"potts"`` fits all jointly, with one β.
     robustness
@@ -113,7 +117,8 @@ def ising_select(
     drop_smooth
         Whether a gene must pass the test, which keeps out those that are merely smooth in space.
     covariates
-        Columns of `obs`, numeric or categorical, to adjust for. They are never penalised.
+        Columns of `obs`, numeric or categorical, to adjust for. They are never penalised. With
+        `sample_key` they must describe whole samples.
     library_key
         The column of `obs` with the slides, which no edge may join. By default it is taken from a
         SpatialData table's `region_key` or from ``uns["spatial"]``; `False` says that there is one
@@ -197,7 +202,7 @@ def ising_select(
                 "multiclass='potts' fits all groups jointly and takes no reference. "
                 "Use multiclass='ovr', or leave groups out with mask_obs."
             )
-        comparisons = read_comparisons(target, cells, covariates)
+        comparisons = read_comparisons(target, cells, covariates, sample_key)
         graphs = [comparison.cells.graph(k) for comparison in comparisons]
         expression = read_expression(
             target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
@@ -211,9 +216,8 @@ def ising_select(
             report = progress.part(done, len(comparisons))
             found = _fit(comparison, graph, test, expression, settings, multiclass, report)
             fits |= found
-            notes |= {
-                group: group_note(fit, expression.names, settings) for group, fit in found.items()
-            }
+            for group, fit in found.items():
+                notes[group] = group_note(group, fit, comparison, expression.names, settings)
             notes |= comparison.untestable
 
     log_odds = {cells.groups.index(g): fit.sign * fit.fit.log_odds for g, fit in fits.items()}
@@ -228,7 +232,8 @@ def ising_select(
         fits=fits,
         notes=notes,
         probability=own_label(cells.codes, log_odds),
-        settings={"k": k, "multiclass": multiclass, "covariates": covariates, **options},
+        settings=options
+        | {"k": k, "multiclass": multiclass, "covariates": covariates, "sample_key": sample_key},
     )
     log_selection(fits, notes, key_added, time.perf_counter() - start)
     return returned
@@ -243,6 +248,7 @@ def _fit(
     multiclass: str,
     progress: Callable[[float], None],
 ) -> dict[str, GroupFit]:
+    settings = settings_for(comparison, settings)
     groups = groups_to_fit(comparison, test, settings, multiclass)
     matrix = expression.take(comparison.subset).matrix
     fits = fit_groups(matrix, groups, graph, settings, comparison.design, progress)

@@ -22,7 +22,7 @@ from spatialising.model._checks import as_count
 from spatialising.model._select.settings import Settings
 from spatialising.model._select.stability import Tally, tally_selections
 
-from ._candidates import groups_to_fit, to_test
+from ._candidates import groups_to_fit, settings_for, to_test
 from ._compare import compare_all
 
 if TYPE_CHECKING:
@@ -41,9 +41,10 @@ def ising_stability(
 ) -> "AnnData | SpatialData | None":
     """Select again on random halves of the tissue, and count how often each gene comes back.
 
-    A half is made of whole spatial blocks, or of whole slides if there are ten or more. It has
-    the selection's own candidates and settings. A marker holds wherever its group lies; a gene that
-    only happens to follow part of the group's outline does not.
+    A half is made of whole samples if the selection had a `sample_key`, else of whole slides if
+    there are ten or more, and else of spatial blocks. It has the selection's own candidates and
+    settings. A marker holds wherever its group lies; a gene that only happens to follow part of the
+    group's outline does not.
 
     Parameters
     ----------
@@ -92,11 +93,11 @@ def ising_stability(
     tallies: dict[str, Tally] = {}
     with scanpy_threads(n_jobs), progress_bar("resampling") as progress:
         cells, expression = selection.cells, selection.candidates()
-        unit, blocks = cells.resampling_units(selection.target)
+        target, covariates = selection.target, covariate_keys(chosen["covariates"])
+        comparisons = read_comparisons(target, cells, covariates, chosen.get("sample_key"))
+        samples = comparisons[0].samples
+        unit, blocks = ("samples", samples.units) if samples else cells.resampling_units(target)
         halves = random_halves(blocks, cells.codes, n_resamples, generator)
-        comparisons = read_comparisons(
-            selection.target, cells, covariate_keys(chosen["covariates"])
-        )
         tests = compare_all(to_test(comparisons, multiclass), expression)
         for done, (comparison, test) in enumerate(zip(comparisons, tests, strict=True)):
             groups = groups_to_fit(comparison, test, settings, multiclass)
@@ -106,7 +107,7 @@ def ising_stability(
                 comparison.cells.graph(chosen["k"]),
                 lambdas[comparison.tested],
                 [half[comparison.subset] for half in halves],
-                settings,
+                settings_for(comparison, settings),
                 comparison.design,
                 progress.part(done, len(comparisons)),
             )

@@ -17,7 +17,6 @@ from spatialising._adata import (
     scanpy_threads,
     write_ranking,
 )
-from spatialising._adata.read.comparisons import read_cells_without_space
 from spatialising.model._checks import as_count
 
 from ._compare import compare_all, notes_of
@@ -124,18 +123,17 @@ def rank_genes_groups(
     log("info", f"ranking genes for {groupby!r}")
 
     with scanpy_threads(n_jobs):
-        which = {"groups": groups, "reference": reference, "mask_obs": mask_obs}
-        if sample_key is None:
-            cells = read_cells(
-                target,
-                groupby,
-                **which,
-                library_key=library_key,
-                spatial_key=spatial_key,
-                connectivity_key=connectivity_key,
-            )
-        else:
-            cells = read_cells_without_space(target, groupby, **which)
+        cells = read_cells(
+            target,
+            groupby,
+            groups=groups,
+            reference=reference,
+            mask_obs=mask_obs,
+            library_key=library_key,
+            spatial_key=spatial_key,
+            connectivity_key=connectivity_key,
+            reads_space=sample_key is None,
+        )
         comparisons = read_comparisons(target, cells, covariates, sample_key)
         expression = read_expression(
             target.adata,

@@ -152,10 +152,12 @@ def read_cells(
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
     needs_space: bool = True,
+    reads_space: bool = True,
 ) -> Cells:
     """Read and check the labels, the slides, and the positions or graph of the cells to fit.
 
-    Without `needs_space`, positions may be absent, unless `spatial_key` names some.
+    Without `needs_space`, positions may be absent, unless `spatial_key` names some. Without
+    `reads_space`, neither they nor slides nor a graph are looked at.
     """
     target.check_writable()
     adata = target.adata
@@ -164,7 +166,9 @@ def read_cells(
     library_key = bool(library_key) if isinstance(library_key, np.bool_) else library_key
     if library_key is True:
         raise TypeError("library_key must name the obs column of slides, or be False for just one.")
-    if connectivity_key is None and (needs_space or has_positions(target, spatial_key)):
+    if not reads_space:
+        library_key, connectivity_key = False, None
+    elif connectivity_key is None and (needs_space or has_positions(target, spatial_key)):
         positions = read_positions(target, rows, spatial_key)
     if library_key is None:
         library_key = declared_library_key(adata, rows)

@@ -1,16 +1,14 @@
 """The sets of cells that are compared: all of them, or each group with the reference."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from spatialising._adata.frames import axis_names
 from spatialising._adata.target import Target
 
 from .cells import Cells
 from .covariates import read_covariates
-from .labels import is_default, read_labels
 from .samples import Samples, read_samples, untestable_across, untestable_within_slides
 
 
@@ -29,6 +27,11 @@ class Comparison(NamedTuple):
     def codes(self) -> list[int]:
         """Those of the tested groups."""
         return [self.cells.groups.index(group) for group in self.tested]
+
+    @property
+    def is_between_samples(self) -> bool:
+        """Whether the labels belong to whole samples, as a condition's do."""
+        return self.samples is not None and all(map(self.samples.is_whole, self.tested))
 
 
 def read_comparisons(
@@ -49,28 +52,3 @@ def read_comparisons(
         untestable = {group: notes[group] for group in tested if group in notes}
         comparisons.append(Comparison(subset, part, tested, design, places, samples, untestable))
     return comparisons
-
-
-def read_cells_without_space(
-    target: Target, labels_key: str, *, groups: Any, reference: Any, mask_obs: Any
-) -> Cells:
-    """`read_cells` for a test across samples, which must not mind what the positions are."""
-    target.check_writable()
-    adata = target.adata
-    labels = read_labels(adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs)
-    settings = {
-        "labels_key": labels_key,
-        "groups": "all" if is_default(groups, "all") else list(labels.sizes),
-        "reference": "rest" if labels.reference is None else labels.reference,
-        "mask_obs": mask_obs if isinstance(mask_obs, str | None) else "<array>",
-        "table_key": target.table_key,
-    }
-    return Cells(
-        **vars(labels),
-        obs_names=axis_names(adata.obs),
-        positions=None,
-        connectivities=None,
-        slides=np.zeros(len(labels.rows), np.int32),
-        slide_names=[""],
-        settings=settings,
-    )

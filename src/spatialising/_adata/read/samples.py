@@ -45,13 +45,21 @@ class Samples:
         return by_class.reshape(*self.sizes.shape, -1)
 
     def sides(self, by_class: np.ndarray) -> Iterator[np.ndarray]:
-        """For each tested group, such a table as (its own and its reference's, samples, …)."""
+        """For each group, such a table as (its own and its reference's, samples, …)."""
         return _sides(self.by_group(by_class), self.labels)
 
     @cached_property
     def n_obs(self) -> dict[str, np.ndarray]:
-        """For each tested group, the cells on its two sides in each sample."""
-        return dict(zip(self.labels.tested, _sides(self.sizes, self.labels), strict=True))
+        """For each group, the cells on its two sides in each sample."""
+        return dict(zip(self.labels.groups, _sides(self.sizes, self.labels), strict=True))
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each cell's sample, by numbers that go by neither row nor category order."""
+        return np.argsort(np.argsort(self.names))[self.codes]
+
+    def is_whole(self, group: str) -> bool:
+        return fills_whole_units(*self.n_obs[group])
 
     def parts(self, group: str) -> np.ndarray:
         """Three masks of samples: with the group, with its reference, and with both."""
@@ -89,9 +97,8 @@ class Samples:
     def too_few_note(self, group: str) -> str:
         """What to say where the test has run and no gene passes."""
         return (
-            f"No gene passes the test across the {self.replicates(group).n_samples} samples of "
-            f"{self.key!r}. If the group does differ, the patients are too few, not the cells. "
-            "The ranking still shows the best candidates."
+            f"The test had {self.replicates(group).n_samples} samples of {self.key!r}: if the "
+            "group does differ, the patients are too few, not the cells."
         )
 
 
@@ -128,7 +135,8 @@ def untestable_across(samples: Samples) -> dict[str, str]:
 def untestable_within_slides(cells: Cells) -> dict[str, str]:
     """Notes for the groups that fill whole slides. Raise if that is all of them."""
     sizes = _sides(_count(cells, cells.slides, len(cells.slide_names)), cells)
-    whole = [group for group, n in zip(cells.tested, sizes, strict=True) if fills_whole_units(*n)]
+    fills = {group: fills_whole_units(*n) for group, n in zip(cells.groups, sizes, strict=True)}
+    whole = [group for group in cells.tested if fills[group]]
     reason = (
         f"whole slides of adata.obs[{cells.settings['library_key']!r}], and any two slides differ, "
         "however many cells they have. Pass sample_key with the column of independent samples: "
@@ -140,10 +148,13 @@ def untestable_within_slides(cells: Cells) -> dict[str, str]:
 
 
 def _sides(by_group: np.ndarray, labels: Labels) -> Iterator[np.ndarray]:
-    """From a table with a row for each group, each tested group's own and its reference's."""
-    rows, total = dict(zip(labels.groups, by_group, strict=True)), by_group.sum(axis=0)
-    for own in map(rows.__getitem__, labels.tested):
-        yield np.stack([own, total - own if labels.reference is None else rows[labels.reference]])
+    """From a table with a row for each group, each group's own and its reference's."""
+    total = by_group.sum(axis=0)
+    reference = (
+        None if labels.reference is None else by_group[labels.groups.index(labels.reference)]
+    )
+    for own in by_group:
+        yield np.stack([own, total - own if reference is None else reference])
 
 
 def _count(labels: Labels, units: np.ndarray, n_units: int) -> np.ndarray:

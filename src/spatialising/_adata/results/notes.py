@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from spatialising._adata.read.comparisons import Comparison
 from spatialising._runtime.scanpy_settings import log
 
 from .selection import GroupFit
@@ -13,20 +14,30 @@ if TYPE_CHECKING:
     from spatialising.model._select.settings import Settings
 
 
-def group_note(group: GroupFit, names: pd.Index, settings: "Settings") -> str:
+def group_note(
+    name: str, group: GroupFit, comparison: Comparison, names: pd.Index, settings: "Settings"
+) -> str:
     """Why a group has no genes and what to try, and the fit's own note."""
     fit, notes = group.fit, []
     if not fit.penalty_weights.any():
         notes.append("No gene was selected: none varies among these cells.")
     elif not len(fit.selected):
         notes.append(f"No gene was selected: {_why_empty(group, names, settings)}.")
+        if comparison.samples is not None and _has_no_candidate(group) and settings.drop_smooth:
+            notes.append(comparison.samples.too_few_note(name))
         notes.append("sp.get.ising_genes(selected_only=False) ranks the runners-up.")
+    elif comparison.is_between_samples:
+        notes.append("The label belongs to whole samples, so the neighbours were left out.")
     return " ".join([*notes, fit.note]).strip()
+
+
+def _has_no_candidate(group: GroupFit) -> bool:
+    return group.is_candidate is not None and not group.is_candidate.any()
 
 
 def _why_empty(group: GroupFit, names: pd.Index, settings: "Settings") -> str:
     fit = group.fit
-    if group.is_candidate is not None and not group.is_candidate.any():
+    if _has_no_candidate(group):
         if not settings.drop_smooth:
             return "none is higher in the group"
         best = group.deviates.argmax()
