@@ -101,9 +101,9 @@ def _genes_by_fold(
     if leak:
         log(
             "warning",
-            f"The panel {name!r} has the genes of {leak}, which flatters their score. Choose them "
-            "with a mask_obs that leaves out the cells of test, or pass a function that chooses "
-            "them from the training cells it is given.",
+            f"{leak}, which flatters the score of the panel {name!r}. Choose them with a mask_obs "
+            "that leaves out the cells of test, or pass a function that chooses them from the "
+            "training cells that it is given.",
         )
     return by_fold
 
@@ -142,10 +142,10 @@ def _leak(adata: AnnData, key: str, rows: np.ndarray) -> str:
     is_selection = _function(adata.uns[key]) == "ising_select"
     name = f"{key}_prob" if is_selection else f"{key}_fitted"
     if name not in adata.obs.columns:
-        return f"{key!r}, perhaps chosen with held-out cells in view (obs has no {name!r} to tell)"
+        return f"With obs[{name!r}] missing, genes were perhaps chosen with held-out cells in view"
     column = read_column(adata.obs, name).iloc[rows]
     seen = column.notna() if is_selection else column.isin([True])
-    return f"{key!r}, chosen with held-out cells in view" if seen.any() else ""
+    return f"The genes of {key!r} were chosen with held-out cells in view" if seen.any() else ""
 
 
 def seems_spatial(adata: AnnData) -> bool:
