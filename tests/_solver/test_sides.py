@@ -9,8 +9,11 @@ from reference import against_zero, example, fourth_moment_weights, path_violati
 from scipy import optimize, sparse
 
 from spatialising._matrix import ColumnStore, Matrix
+from spatialising._solver.newton import refit
+from spatialising._solver.objective import Objective
 from spatialising._solver.path import LassoPath, follow
 from spatialising.model._select.criteria import Criterion
+from spatialising.model._select.errors import standard_errors
 from spatialising.model._select.path import tabulate
 from spatialising.model._select.problems import gene_weights, ising_problems, potts_problem
 
@@ -34,6 +37,14 @@ def solve(problem, lambdas=None, tol=1e-3):
 def ising(sides, X=X, y=Y, graph=GRAPH, robustness=0.0):
     store = ColumnStore(Matrix(sparse.csr_array(X)), np.float64)
     return ising_problems(store, [y], graph, robustness, FREE, sides=[sides])[0]
+
+
+@pytest.fixture(autouse=True, scope="module", params=["in the store", "in passes over X"])
+def checked(request):
+    with pytest.MonkeyPatch.context() as patch:
+        is_few = request.param == "in the store"
+        patch.setattr("spatialising._solver.working_sets.are_few", lambda *_: is_few)
+        yield
 
 
 @given(
@@ -100,6 +111,15 @@ def test_where_no_gene_can_enter_the_null_model_still_ranks_them(side, lambdas):
     path = solve(ising(np.where(np.arange(60) == 0, side, 0).astype(np.int8)), lambdas)
     assert [len(step.features) for step in path.steps] == [0] * len(lambdas or [None])
     assert (path.feature_scores.argmin(), path.feature_scores.argmax()) == (0, 1)
+
+
+def test_a_refit_stops_a_coefficient_at_0_and_still_gives_its_error():
+    problem = ising(np.ones(60, np.int8))
+    problem.store.fetch(genes := np.arange(2))  # gene 0 marks the other label
+    objective = Objective(problem, genes)
+    point = refit(objective, np.ones((4, 1)), objective.bounds()).points[:, 0]
+    assert point[2] == 0 < point[3]
+    assert (standard_errors(objective, point, GRAPH, np.ones(4, bool)).se[1:] > 0).all()
 
 
 def test_genes_that_are_left_out_have_scores_too():

@@ -5,7 +5,6 @@ fit takes, and only the latter where it ends.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,8 @@ def refit(
     as a `Solution` has columns, and the last is repeated in any that are spare.
     """
     n, start = objective.problem.store.n_rows, fill_lanes(start)
-    penalty = Penalty(0 * start, *fill_lanes(bounds), np.reshape(ridge, (-1, 1)))
+    lower, upper = fill_lanes(bounds)
+    penalty = Penalty(0 * start, lower, upper, np.reshape(ridge, (-1, 1)))
     return minimise(objective, start, penalty, lambda loss: tol * np.sqrt((loss + 1e-12) / n))
 
 
@@ -139,7 +139,7 @@ def minimise(
             trial, change = _Iterate(*(part.take(best, -1) for part in trial)), change[best]
         move, better = (trial.points - now.points, trial.gradient - now.gradient), change <= 0
         if not better.all():
-            trial = _Iterate(*map(partial(np.where, better), trial, now))
+            trial = _Iterate(*(np.where(better, *pair) for pair in zip(trial, now, strict=True)))
         now = trial
         damping = np.where(better, np.maximum(damping / 3, 1), damping * 4)
     gradient = now.gradient - penalty.ridge * now.points

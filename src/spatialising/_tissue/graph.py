@@ -133,9 +133,3 @@ def split_slides(slides: ArrayLike | None, n: int) -> list[np.ndarray]:
     order = np.argsort(slides, kind="stable")
     ordered = slides[order]
     return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-
-
-def orient(axis: np.ndarray) -> None:
-    """Mirror coordinates from 0 to at most 1 in place, to start where the cells gather."""
-    if axis.mean() - axis.max() / 2 > 1e-5:  # rounding errors must not turn a symmetric slide
-        np.subtract(axis.max(), axis, out=axis)

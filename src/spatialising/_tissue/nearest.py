@@ -191,12 +191,3 @@ def _draw(tied: np.ndarray, lots: np.ndarray, own: int, least: np.ndarray) -> in
         if float(lots[other] ^ lots[own]) <= least[-1] and n_drawn < len(least):
             tied[n_drawn], n_drawn = other, n_drawn + 1
     return n_drawn
-
-
-def mix(values: np.ndarray) -> np.ndarray:
-    """Scramble 32-bit integers one to one, in place (MurmurHash3's finaliser)."""
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        values ^= values >> shift
-        values *= np.uint32(factor)
-    values ^= values >> 16
-    return values
