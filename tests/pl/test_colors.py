@@ -52,3 +52,4 @@ def test_too_few_colours_give_the_defaults(stored, fitted):
 @pytest.mark.parametrize("n", [10, 11, 200])
 def test_default_colours_differ(n):
     assert len(set(default_colors(n))) == n
+    assert default_colors(n)[:7] == default_colors(7)  # or a spare colour could be one in use

@@ -78,6 +78,8 @@ def test_by_default_each_group_shows_its_best_gene():
     best = [f"{genes[0]}\nhigher in {group}" for group, genes in sp.get.markers(adata).items()]
     assert (labels.get_title(), len(labels.texts), len(best)) == ("domain", 0, 9)
     assert [ax.get_title() for ax in genes] == best
+    dots = genes[0].collections[0]
+    assert np.mean(dots.get_array() > dots.get_clim()[1]) == pytest.approx(0.01, abs=0.002)
 
 
 def test_groups_take_turns_and_those_left_out_are_named(fitted):

@@ -23,10 +23,12 @@ _LEGEND_LINES = 16  # as tall as a panel
 
 
 def default_colors(n: int) -> list[str]:
-    """matplotlib's colours if they are enough, else Glasbey's, which repeat beyond 256."""
+    """matplotlib's colours, continued by Glasbey's, which repeat beyond 256."""
     palette = mpl.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if len(palette) < n:
-        from colorcet import b_glasbey_category10 as palette
+        from colorcet import b_glasbey_category10
+
+        palette = [*palette, *b_glasbey_category10[10:]]  # its first ten are matplotlib's
     return [to_hex(color) for color in islice(cycle(palette), n)]
 
 

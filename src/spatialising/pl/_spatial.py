@@ -69,7 +69,7 @@ def spatial(
         A factor on the dots' diameter.
     cmap, vmin, vmax
         The colour map of genes and numeric columns, and its ends: numbers, or percentiles such as
-        ``"p99"``.
+        ``"p99"``, which is the default `vmax` of the best genes.
     ncols
         Panels in a row. By default up to four, but several slides get a row each, or with
         many genes a column.
@@ -92,6 +92,7 @@ def spatial(
         most = max(1, _MAX_PANELS // len(slides) - 1)
         owners, caption = _best_genes(tissue, result, groups, n_genes, most)
         genes = list(owners)
+        vmax = "p99" if vmax is None else vmax  # a few extreme cells would dim all others
         shown = [(result["params"]["labels_key"], False)] + [(gene, True) for gene in genes]
     elif groups is not None or n_genes is not None:
         raise ValueError("Pass either color, or groups and n_genes to choose the genes, not both.")
