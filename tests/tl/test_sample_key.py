@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from numpy.testing import assert_allclose
-from storage import stored
+from storage import chunked, stored
 from tools import snapshot
 
 import spatialising as sp
@@ -172,3 +172,12 @@ def test_an_empty_selection_blames_the_patients():
     adata.obs["arm"] = np.where(adata.obs["patient"].cat.codes < 2, "a", "b")
     assert "the patients are too few" in selected(adata, "arm").loc["a", "note"]
     assert len(adata.uns["ising"]["selected_genes"]) == 0
+
+
+def test_x_is_read_once_however_many_groups_meet_the_reference():
+    adata, reads = study(), []
+    blocks = chunked(adata.X, "rows", "csr")
+    adata.X = blocks.map_blocks(lambda block: reads.append(1) or block, meta=blocks._meta)
+    reads.clear()
+    ranked(adata, "domain", reference="domain_0")
+    assert blocks.npartitions <= len(reads) <= blocks.npartitions + 1  # the first tells the scale
