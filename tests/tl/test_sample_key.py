@@ -180,4 +180,5 @@ def test_x_is_read_once_however_many_groups_meet_the_reference():
     adata.X = blocks.map_blocks(lambda block: reads.append(1) or block, meta=blocks._meta)
     reads.clear()
     ranked(adata, "domain", reference="domain_0")
-    assert blocks.npartitions <= len(reads) <= blocks.npartitions + 1  # the first tells the scale
+    # One more look at the first block tells the scale, and so small an X is all one block.
+    assert len(reads) == 2 * blocks.npartitions
