@@ -16,6 +16,7 @@ from spatialising.model._select.criteria import Criterion
 from spatialising.model._select.errors import standard_errors
 from spatialising.model._select.path import tabulate
 from spatialising.model._select.problems import gene_weights, ising_problems, potts_problem
+from spatialising.model._select.settings import Settings
 
 X, CODES, GRAPH = example()
 Y = 2 * CODES - 1
@@ -29,7 +30,7 @@ def random_sides(shape, rng=0):
 def solve(problem, lambdas=None, tol=1e-3):
     matrix = problem.store.matrix
     grid = None if lambdas is None else np.array(lambdas, float)
-    path = LassoPath(problem, gene_weights(matrix), grid, Criterion("bic", *matrix.shape), tol)
+    path = LassoPath(problem, gene_weights(matrix), grid, Criterion(Settings(), *matrix.shape), tol)
     follow([path])
     return path
 
