@@ -74,7 +74,6 @@ def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> lis
 
     lower, upper = (bound[:, 0] for bound in objective.bounds())
     inside = (lower < bounded) & (bounded < upper)
-    inside[problem.n_free :] = True  # a gene that its side stops at 0 is as uncertain as any
     errors = beta_errors = standard_errors(objective, bounded, graph, inside)
     if low < high and not inside[index]:
         beta_errors = standard_errors(objective, free, graph, lower < upper)
@@ -97,7 +96,7 @@ def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> lis
 
     estimates = objective.coefficients(bounded)
     coef, se = by_gene(estimates), by_gene(errors.se, np.nan)
-    selected = by_gene(penalized) != 0
+    selected = coef != 0  # the refit can stop a gene at 0, on its way to the wrong side
     covariate_coef = estimates[index + 1 : problem.n_free].reshape(n_outputs, -1)
     step = path.steps.index(path.best)
     log_odds = _log_odds(objective.predictors(bounded))
