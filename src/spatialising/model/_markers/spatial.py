@@ -130,11 +130,11 @@ def _score(
         terms[level] *= factor
 
     deviates = np.full((len(blockings[0].starts) - 1, len(squares)), np.inf)
-    for table, of_table, of_terms, label_squares, starts in blockings:
+    for is_pooled, (table, of_table, of_terms, label_squares, starts) in enumerate(blockings):
         scores = of_terms @ terms
         scores += of_table @ (table[:, genes] * factors[0])
         information = label_squares @ weights.astype(terms.dtype)
-        _lower(scores, information, label_squares @ charges, starts, deviates)
+        _lower(scores, information, label_squares @ charges, starts, is_pooled, deviates)
     return np.where(varies, deviates, 0)
 
 
@@ -144,6 +144,7 @@ def _lower(
     information: np.ndarray,
     modelled: np.ndarray,
     starts: np.ndarray,
+    is_pooled: int,
     deviates: np.ndarray,
 ) -> None:
     """Lower each group's `deviates` to those of its rows, if they are nearer to 0."""
@@ -166,6 +167,8 @@ def _lower(
             deviate = 0.0
             if total[j] > 0:
                 variance = _MODEL_WEIGHT * model[j] + _SANDWICH_WEIGHT * sandwich[j]
+                if is_pooled:  # the model knows nothing of what slides share
+                    variance = max(variance, sandwich[j])
                 df = _PRIOR_DF + _DF_A_BLOCK / concentration[j]
                 # Wallace's (1959) normal deviate for a t statistic
                 deviate = np.sqrt((df - 0.5) * np.log1p(score[j] ** 2 / variance / df))
