@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from tools import snapshot
+from tools import SIGNED, snapshot
 
 import spatialising as sp
 
@@ -43,7 +43,8 @@ def test_counts_give_the_ratio_of_their_means_and_centred_values_nothing(adata):
     assert sp.get.ising_genes(adata)[DESCRIPTIVE].isna().all(axis=None)
 
 
-def test_candidates_follow_the_selected_genes_best_first(selected):
+def test_candidates_follow_the_selected_genes_best_first(adata):
+    selected = sp.tl.ising_select(adata, "domain", copy=True, **SIGNED)
     table = sp.get.ising_genes(selected, selected_only=False)
     assert table[table["selected"]].reset_index(drop=True).equals(sp.get.ising_genes(selected))
     for _, genes in table.groupby("group"):
@@ -73,10 +74,12 @@ def test_groups_are_found_by_value_and_mistyped_ones_refused(adata):
         sp.get.ising_genes(adata, 100, key="mine")
 
 
-def test_markers_are_the_positive_genes_and_suit_dotplot(selected):
+def test_markers_are_the_positive_genes_and_suit_dotplot(adata):
+    selected = sp.tl.ising_select(adata, "domain", copy=True, **SIGNED)
     stored = selected.uns["ising"]["coefficients"]
     markers = sp.get.markers(selected)
     assert markers == dict(stored[stored["coef"] > 0].groupby("group")["gene"].agg(list))
+    assert sp.get.markers(selected, n_genes=1) == {g: genes[:1] for g, genes in markers.items()}
     everything = sp.get.markers(selected, only_positive=False)
     assert markers != everything == dict(stored.groupby("group")["gene"].agg(list))
     plt.switch_backend("agg")
@@ -100,7 +103,7 @@ def test_symbols_name_the_genes_that_have_one(selected):
 def test_a_fold_change_does_not_depend_on_the_group_asked_for(adata):
     adata.X = adata.X.expm1().toarray() / 10  # no logarithms, yet small
     adata.X[:, adata.var_names == "marker_0"] *= 1000
-    sp.tl.ising_select(adata, "domain", max_genes=2)
+    sp.tl.ising_select(adata, "domain", max_genes=2, drop_smooth=False)
     alone = sp.get.ising_genes(adata, "domain_2").set_index("gene")["logfoldchanges"]
     assert "marker_0" in set(adata.uns["ising"]["selected_genes"]) - set(alone.index)
     means = adata.to_df().groupby(adata.obs["domain"] == "domain_2").mean()

@@ -29,7 +29,7 @@ class Tool:
 
     @property
     def is_follow_up(self):
-        return "labels_key" not in signature(self.function).parameters
+        return not {"labels_key", "groupby"} & set(signature(self.function).parameters)
 
     def takes(self, *options):
         first = sp.tl.ising_select if self.is_follow_up else self.function
@@ -63,6 +63,12 @@ def _selection(adata):
     )
 
 
+def _ranking(adata):
+    names, scores = (adata.uns["rank_genes_groups"][field] for field in ("names", "scores"))
+    groups = names.dtype.names
+    return {(g, n): score for g in groups for n, score in zip(names[g], scores[g], strict=True)}
+
+
 def _couplings(adata):
     return _by(adata.uns["ising_beta"]["groups"], ["group"], "beta")
 
@@ -92,10 +98,12 @@ def _held_out(adata):
     return _by(adata.uns["panel_score"]["groups"], ["group"], "f1")
 
 
+SIGNED = {"only_positive": False, "min_gain": 0, "drop_smooth": False}
 _MARKERS = ["marker_0", "marker_1", "marker_3"]
 SELECT = Tool("ising_select", _selection)
 TOOLS = [
     SELECT,
+    Tool("rank_genes_groups", _ranking),
     Tool("ising_beta", _couplings),
     Tool("recluster", _agreement, {"resolution": 0.3}, tolerance=0.05),
     Tool("ising_stability", _frequencies, {"n_resamples": 2}),

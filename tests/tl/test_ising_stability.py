@@ -3,7 +3,7 @@ from dataclasses import replace
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from tools import snapshot, tissue
+from tools import SIGNED, snapshot, tissue
 
 import spatialising as sp
 from spatialising.model._select import stability
@@ -30,7 +30,7 @@ def halves(monkeypatch):
 @pytest.mark.parametrize("multiclass", ["ovr", "potts"])
 def test_frequency_separates_markers_from_the_decoys_that_were_selected(multiclass):
     adata = sp.sim.tissue(2000, 200, n_decoys=100, n_markers=2)
-    sp.tl.ising_select(adata, "domain", max_beta=0, multiclass=multiclass)
+    sp.tl.ising_select(adata, "domain", max_beta=0, multiclass=multiclass, **SIGNED)
     sp.tl.ising_stability(adata, n_resamples=24)
     genes = adata.var[adata.var["ising_selected"]].groupby("kind", observed=True)
     markers, decoys = (genes.get_group(kind)["ising_frequency"] for kind in ("marker", "decoy"))
@@ -51,7 +51,9 @@ def test_var_the_table_and_the_reader_agree(selected):
     assert {*genes[list(table)].itertuples(index=False)} == {*table.itertuples(index=False)}
 
 
-def test_the_seed_decides_and_threads_do_not(selected):
+def test_the_seed_decides_and_threads_do_not(adata):
+    selected = sp.tl.ising_select(adata, "domain", copy=True, **SIGNED)
+
     def table(**options):
         return stored(sp.tl.ising_stability(selected, n_resamples=10, copy=True, **options))
 
@@ -66,6 +68,15 @@ def test_halves_are_blocks(selected, halves):
         assert (half != other).all()
         assert 0.3 < half.mean() < 0.7
         assert np.mean(half[first] == half[second]) > 0.75
+
+
+def test_halves_choose_among_the_selections_own_candidates():
+    adata = sp.sim.tissue(2000, 200, n_decoys=100, n_markers=2)
+    sp.tl.ising_select(adata, "domain")
+    sp.tl.ising_stability(adata, n_resamples=8)
+    genes = sp.get.ising_genes(adata, selected_only=False)
+    assert genes.query("kept_out and score > 1")["frequency"].max() == 0
+    assert genes.query("gene.str.startswith('marker') and selected")["frequency"].min() == 1
 
 
 def test_no_half_counts_more_than_max_genes(adata):
@@ -127,7 +138,8 @@ def test_a_bad_count_is_refused(selected, n_resamples):
     assert snapshot(selected) == before
 
 
-def test_the_plot_shows_the_frequencies_and_fills_the_selected(selected):
+def test_the_plot_shows_the_frequencies_and_fills_the_selected(adata):
+    selected = sp.tl.ising_select(adata, "domain", copy=True, **SIGNED)
     plt.switch_backend("agg")
     with pytest.raises(KeyError, match=r"Run sp\.tl\.ising_stability"):
         sp.pl.stability(selected)

@@ -53,7 +53,7 @@ def ising_select(
     robustness: float = 0.0,
     criterion: Literal["bic", "ebic"] = "bic",
     lambdas: ArrayLike | None = None,
-    max_beta: float | None = 1.5,
+    max_beta: float | None = 0.75,
     max_genes: int | None = None,
     drop_smooth: bool = True,
     covariates: str | Sequence[str] | None = None,

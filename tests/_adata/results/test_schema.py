@@ -95,5 +95,8 @@ def test_a_result_of_format_1_still_opens():
     assert genes[["logfoldchanges", "frequency"]].notna().all(axis=None)
     draw_everything(adata)
     for tool in TOOLS:
-        if tool.is_follow_up:
+        if tool.name == "ising_stability":
+            with pytest.raises(ValueError, match=r"earlier release.*ising_select again"):
+                tool.function(adata, **tool.arguments)
+        elif tool.is_follow_up:
             tool.function(adata, **tool.arguments)

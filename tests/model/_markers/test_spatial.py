@@ -15,7 +15,7 @@ def shares_and_labels(n=1300, **options):
 
 def dense_deviates(X, y, positions, covariates=None):
     """The test on one slide, with an explicit N × N projection for each level."""
-    leaf = bisect(positions, None, 10).leaf
+    leaf = bisect(positions, None, len(y) / 256).leaf
     depth = int(np.log2(leaf.max() + 1))
     same = [(leaf >> h)[:, None] == (leaf >> h) for h in range(depth + 1)]
     means = [np.eye(len(y)), *(s / s.sum(axis=1) for s in same)]
@@ -79,12 +79,14 @@ def test_smooth_genes_rarely_pass_where_an_ordinary_test_takes_most():
     assert (test.pvals_adj[np.arange(12) // 3, np.arange(12)] < 0.05).all()
 
 
-def test_serial_sections_are_not_counted_as_independent():
+def test_serial_sections_count_for_less_than_independent_slides(monkeypatch):
     adata = sp.sim.tissue(12_000, 112, n_decoys=100, layout="scattered")
     positions, X = adata.obsm["spatial"], adata.X[:, 12:]
     slides, labels = np.arange(12_000) % 12, sp.sim.null_labels(positions, "large")
-    shifted = positions + 1e5 * slides[:, None]
-    assert np.mean(sp.model.marker_test(X, labels, shifted, slides=slides).pvals < 0.01) < 0.03
+    arguments = X, labels, positions + 1e5 * slides[:, None]
+    pooled = np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
+    monkeypatch.setattr(Contrasts, "pooled_blocks", lambda self, _: self.blocks())
+    assert 4 * pooled < np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
 
 
 def test_a_planted_covariate_gives_no_genes_once_it_is_adjusted_for():

@@ -6,7 +6,9 @@ from scipy import optimize, sparse
 
 import spatialising as sp
 from spatialising._matrix import Matrix
-from spatialising.model._select.select import Settings, fit_groups, fit_potts
+from spatialising.model._select.problems import Groups
+from spatialising.model._select.select import fit_groups
+from spatialising.model._select.settings import Settings
 
 X, CODES, GRAPH = example(600)
 Y = 2 * CODES - 1
@@ -22,6 +24,10 @@ def refit(genes, alpha=0.0, bound=np.inf):
         tol=1e-13,
     )
     return design, result
+
+
+def fit_potts(matrix, codes, *arguments):
+    return fit_groups(matrix, Groups(codes, range(codes.max() + 1), joint=True), *arguments)
 
 
 def sandwich(design, eta, alpha, neighbours, codes=CODES):
@@ -122,7 +128,11 @@ def test_the_bound_keeps_out_smooth_genes_however_many_cells_there_are():
 def test_groups_fitted_together_get_what_they_get_alone():
     X, codes, graph = example(600, n_classes=5)
     labels = [np.where(codes == code, 1, -1) for code in range(5)]
-    for y, fit in zip(labels, fit_groups(Matrix(X), labels, graph, Settings()), strict=True):
+    for y, fit in zip(
+        labels,
+        fit_groups(Matrix(X), Groups(codes, range(5)), graph, Settings(max_beta=1.5)),
+        strict=True,
+    ):
         np.testing.assert_allclose(
             fit.coef, sp.model.fit(X, y, graph, max_beta=1.5).coef, atol=1e-3
         )
@@ -131,7 +141,7 @@ def test_groups_fitted_together_get_what_they_get_alone():
 @pytest.mark.parametrize("alpha", [0, 0.5])
 def test_potts_with_two_classes_is_the_binary_model(alpha):
     settings = Settings(alpha, lambdas=[0.1, 0.05, 0.03], tol=1e-5)
-    binary = fit_groups(Matrix(X), [Y], GRAPH, settings)[0]
+    binary = fit_groups(Matrix(X), Groups(CODES, [1]), GRAPH, settings)[0]
     low, high = fit_potts(Matrix(X), CODES, GRAPH, settings)
     difference = (high.path.coef - low.path.coef).toarray()
     np.testing.assert_allclose(difference, binary.path.coef.toarray(), atol=1e-4)

@@ -5,8 +5,9 @@ from scipy.special import softmax
 
 from spatialising._matrix import Matrix
 from spatialising.model import fit_path, knn_graph, scale_graph
-from spatialising.model._select.select import Settings
-from spatialising.model._select.stability import tally_selections
+from spatialising.model._select import stability
+from spatialising.model._select.problems import Groups
+from spatialising.model._select.settings import Settings
 
 N, D, LAMBDA = 400, 150, 0.035
 
@@ -22,6 +23,13 @@ def data():
     halves = [half for mask in masks for half in (mask, ~mask)]
     weights = ((X - X.mean(axis=0)) ** 4).mean(axis=0) ** 0.25
     return X, codes, scale_graph(knn_graph(positions)), halves, weights
+
+
+def tally_selections(matrix, codes, graph, lambdas, *arguments, sides=None, joint=False, **options):
+    groups = Groups(codes, list(lambdas), None if sides is None else sides[list(lambdas)], joint)
+    return stability.tally_selections(
+        matrix, groups, graph, lambdas.values(), *arguments, **options
+    )
 
 
 def assert_counts(found, expected):
@@ -92,7 +100,7 @@ def test_each_group_keeps_to_its_own_candidates(data):
     X, codes, graph, halves, _ = data
     sides = np.zeros((3, D), np.int8)
     sides[2, [0, 2]] = 1  # gene 0 is lower in group 2
-    arguments = Matrix(X), codes, graph, {1: LAMBDA, 2: LAMBDA}, halves, Settings()
+    arguments = Matrix(X), codes, graph, {1: LAMBDA, 2: LAMBDA}, halves, Settings(max_beta=1.5)
     tallies = tally_selections(*arguments, sides=sides)
     assert [tally.counts.nonzero()[0].tolist() for tally in tallies.values()] == [[], [2]]
     assert [tally.n_resamples for tally in tallies.values()] == [10, 10]
@@ -102,7 +110,7 @@ def test_a_gene_chosen_near_the_top_of_the_path_is_not_shut_out(data):
     X, codes, graph, halves, _ = data
     X, y = np.column_stack([codes == 0, X[:, 3:]]), np.where(codes == 0, 1, -1)
     lambdas, done = {0: 0.85 * fit_path(X, y, graph, max_beta=1.5).lambdas[0]}, []
-    arguments = Matrix(X), codes, graph, lambdas, halves, Settings()
+    arguments = Matrix(X), codes, graph, lambdas, halves, Settings(max_beta=1.5)
     frequency = tally_selections(*arguments, progress=done.append)[0].frequency
     assert (frequency[0], frequency[1:].max(), done) == (1, 0, [0.8, 1])
 
@@ -110,6 +118,8 @@ def test_a_gene_chosen_near_the_top_of_the_path_is_not_shut_out(data):
 def test_a_half_does_not_count_for_a_group_that_it_all_but_lacks(data):
     X, codes, graph, halves, _ = data
     halves = [*halves[:2], (codes != 0) & (np.arange(N) % 2 == 0), np.zeros(N, bool)]
-    tallies = tally_selections(Matrix(X), codes, graph, {0: LAMBDA, 1: LAMBDA}, halves, Settings())
+    tallies = tally_selections(
+        Matrix(X), codes, graph, {0: LAMBDA, 1: LAMBDA}, halves, Settings(max_beta=1.5)
+    )
     assert [tally.n_resamples for tally in tallies.values()] == [2, 3]
     assert tallies[0].frequency.max() == 1

@@ -58,7 +58,7 @@ class MarkerTest:
             shares = np.expm1(values * np.log(sums.scale.log_base))
         else:
             shares = means(sums.shares)
-        with np.errstate(invalid="ignore"):  # centred values have no fold change
+        with np.errstate(invalid="ignore", divide="ignore"):  # centred values have no fold change
             fold_changes = np.subtract(*np.log2(shares + _PSEUDOCOUNT))
         inside, outside = means(sums.detected)
         described = fold_changes, values[0] - values[1], inside, outside, sums.scale.kind

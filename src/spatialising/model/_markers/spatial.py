@@ -20,7 +20,8 @@ from spatialising._tissue.tree import bisect
 from .contrasts import Contrasts
 from .residuals import Residuals, class_weights, residualise
 
-_MOST_LEAVES, _LEAF_SIZE = 1024, 10  # finer leaves gain next to nothing
+# Finer leaves gain next to nothing, except on a small section, which needs enough of them.
+_FEWEST_LEAVES, _MOST_LEAVES, _LEAF_SIZES = 256, 1024, (4, 10)
 # A score's variance mixes the model's, which is steady but too small for sharp anatomy, with the
 # sandwich's, which is noisy. Together they weigh a tenth more than 1, as a margin. The score is
 # then referred to a t distribution, whose degrees of freedom grow with the blocks that carry it.
@@ -54,7 +55,8 @@ def spatial_scores(
 
     `add_up` makes the one pass over X, as `Matrix.sums` does. Slides are never compared.
     """
-    tree = bisect(positions, slides, max(_LEAF_SIZE, len(codes) / _MOST_LEAVES))
+    leaf_size = max(np.clip(len(codes) / _FEWEST_LEAVES, *_LEAF_SIZES), len(codes) / _MOST_LEAVES)
+    tree = bisect(positions, slides, leaf_size)
     contrasts = Contrasts(tree)
     labels = residualise(contrasts, codes, tested, design)
     # Serial sections share their gradients, so their blocks must also be counted as one.
