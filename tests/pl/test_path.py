@@ -30,7 +30,7 @@ def test_the_dot_is_at_the_minimum_of_the_criterion(name, fitted):
     assert ax.get_ylabel().startswith(name.upper())
 
 
-@pytest.mark.parametrize(("min_gain", "bound"), [(0, 0.1), (0, None), (0.05, None)])
+@pytest.mark.parametrize(("min_gain", "bound"), [(0, 0.1), (0, None), (0.5, None)])
 def test_the_curve_is_called_bic_only_if_it_is(min_gain, bound, fitted):
     plain = {"only_positive": False, "drop_smooth": False, "max_beta": bound}
     sp.tl.ising_select(fitted, "domain", groups="domain_0", min_gain=min_gain, **plain)

@@ -82,6 +82,17 @@ def test_by_default_each_group_shows_its_best_gene():
     assert np.mean(dots.get_array() > dots.get_clim()[1]) == pytest.approx(0.01, abs=0.002)
 
 
+def test_the_scale_of_a_rare_groups_marker_reaches_its_cells():
+    adata = sp.sim.tissue(2000, 20, n_domains=2)
+    is_rare = np.arange(2000) % 200 == 0
+    adata.obs["type"] = np.where(is_rare, "rare", "common")
+    adata.X = adata.X.toarray()
+    adata.X[:, -1] = np.random.default_rng(0).random(2000) + 5 * is_rare
+    sp.tl.ising_select(adata, "type", drop_smooth=False)
+    _, gene = sp.pl.spatial(adata, groups="rare", show=False)
+    assert gene.collections[0].get_clim()[1] > 5
+
+
 def test_groups_take_turns_and_those_left_out_are_named(fitted):
     def groups(axes):
         return list(fitted.var.loc[[ax.get_title().split()[0] for ax in axes[1:]], "marker_of"])

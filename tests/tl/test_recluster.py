@@ -61,7 +61,7 @@ def test_does_not_look_at_the_labels(adata):
     adata = adata[:, genes].copy()
     adata.obs["noise"] = np.random.default_rng(0).integers(3, size=adata.n_obs)
     for labels in ("domain", "noise"):
-        sp.tl.ising_select(adata, labels, lambdas=1e-5)
+        sp.tl.ising_select(adata, labels, lambdas=1e-5, drop_smooth=False, only_positive=False)
         assert set(adata.uns["ising"]["selected_genes"]) == set(genes)
         found.append(clusters(adata))
     assert adjusted_rand_score(*found) == 1

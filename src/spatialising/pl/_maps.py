@@ -84,7 +84,7 @@ def _limit(limit: Limit, values: NDArray, default: float) -> float:
         return float(default)
     if isinstance(limit, Real) and np.isfinite(float(limit)):
         return float(limit)
-    if re.fullmatch(r"p(100|\d?\d(\.\d+)?)", str(limit)):
+    if re.fullmatch(r"p(100(\.0+)?|\d?\d(\.\d+)?)", str(limit)):
         return float(np.percentile(values, float(str(limit)[1:])))
     raise ValueError(f"vmin and vmax take a number or a percentile such as 'p99', not {limit!r}.")
 

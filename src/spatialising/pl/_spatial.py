@@ -69,7 +69,7 @@ def spatial(
         A factor on the dots' diameter.
     cmap, vmin, vmax
         The colour map of genes and numeric columns, and its ends: numbers, or percentiles such as
-        ``"p99"``, which is the default `vmax` of the best genes.
+        ``"p99"``. Without `color`, scales end at the 99th percentile, or higher for rare groups.
     ncols
         Panels in a row. By default up to four, but several slides get a row each, or with
         many genes a column.
@@ -92,7 +92,6 @@ def spatial(
         most = max(1, _MAX_PANELS // len(slides) - 1)
         owners, caption = _best_genes(tissue, result, groups, n_genes, most)
         genes = list(owners)
-        vmax = "p99" if vmax is None else vmax  # a few extreme cells would dim all others
         shown = [(result["params"]["labels_key"], False)] + [(gene, True) for gene in genes]
     elif groups is not None or n_genes is not None:
         raise ValueError("Pass either color, or groups and n_genes to choose the genes, not both.")
@@ -108,7 +107,11 @@ def spatial(
         titles = [f"{title}\n{owners[gene]}" for title, gene in zip(titles, genes, strict=True)]
     values = tissue.expression(genes, gene_symbols)
     shade = partial(Layer.of_numbers, cmap=cmap, limits=(vmin, vmax))
-    of_genes = map(shade, titles, values)
+    tops = [_top(result, gene) if color is None and vmax is None else vmax for gene in genes]
+    of_genes = (
+        shade(title, row, limits=(vmin, top))
+        for title, row, top in zip(titles, values, tops, strict=True)
+    )
     layers = [
         next(of_genes) if is_gene else _column_layer(tissue, key, name, shade)
         for name, is_gene in shown
@@ -215,6 +218,16 @@ def _best_genes(
         f"{why} {listing(some, _MAX_NAMED)}" for why, some in absent.items() if some
     )
     return {gene: owners(shown[shown["gene"] == gene]) for gene in genes}, caption
+
+
+def _top(result: Mapping[str, Any], gene: str) -> str:
+    """The percentile that ends a marker's scale, which a few extreme cells would otherwise dim.
+
+    It is the 99th, or higher if that would cut off over half of a rare group.
+    """
+    table, sizes = result["coefficients"], result["groups"].set_index("group")["n_obs"]
+    smallest = sizes[table.loc[table["gene"] == gene, "group"]].min()
+    return f"p{max(99, 100 - 50 * smallest / result['fingerprint']['n_fitted']):.4f}"
 
 
 def _column_layer(tissue: FittedTissue, key: str, name: str, shade: Callable[..., Layer]) -> Layer:
