@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from tools import snapshot
 
 import spatialising as sp
@@ -61,6 +62,45 @@ def test_weak_markers_in_log_counts_are_not_taken_for_noise(offset):
     adata = sp.sim.tissue(2500, 60, beta=0, fold_change=2, rng=16)
     adata.X = adata.X.toarray() + offset
     assert repaired(adata)["n_changed"] < 0.001 * 2500
+
+
+def test_jitter_does_not_turn_clean_labels_into_noisy_ones():
+    adata = sp.sim.tissue(3000, 60, n_domains=6, beta=0.5, fold_change=1.5)
+    adata.X = adata.X.toarray() + np.random.default_rng(0).normal(0, 1e-6, adata.shape)
+    assert repaired(adata)["flip_rate"] < 0.005
+
+
+def classified(**options):
+    adata = sp.sim.tissue(1500, 40, **options)
+    adata.obs["domain"] = (
+        LogisticRegression(C=0.1).fit(adata.X, adata.obs["domain"]).predict(adata.X)
+    )
+    return adata
+
+
+@pytest.mark.parametrize("n_domains", [2, 4])
+def test_repairs_domains_that_a_classifier_called_from_the_same_genes(n_domains):
+    adata = classified(n_domains=n_domains, beta=5, fold_change=2)
+    summary, before = repaired(adata), wrong(adata, "domain").mean()
+    assert wrong(adata).mean() < before / 3
+    assert summary["flip_rate"] == pytest.approx(before, abs=0.03)
+    assert "cell by cell" in summary["note"]
+
+
+def test_does_not_vouch_for_intermixed_types_that_a_classifier_called():
+    summary = repaired(classified(beta=0, fold_change=2))
+    assert summary["n_changed"] < 15
+    assert "does not show the labels to be right" in summary["note"]
+
+
+def test_cell_types_that_favour_regions_are_not_smoothed_away():
+    adata, rng = sp.sim.tissue(1500, 30, beta=5, n_markers=0), np.random.default_rng(0)
+    types = np.where(
+        rng.random(1500) < 0.4, rng.integers(4, size=1500), adata.obs["domain"].cat.codes
+    )
+    adata.X = np.log1p(rng.poisson(np.where(np.arange(30) // 3 == types[:, None], 4, 1)))
+    adata.obs["domain"] = types
+    assert repaired(adata)["n_changed"] < 15
 
 
 def test_the_note_owns_up_to_a_lone_repair():

@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from spatialising._adata import Selection, Target, log, progress_bar, reopen, scanpy_threads
-from spatialising._adata.results.denoised import read_noisy_labels, write_denoised
+from spatialising._adata.results.denoised import read_noisy_labels, repair_note, write_denoised
 from spatialising._tissue.graph import check_k
 from spatialising.model._labels.denoise import denoise
 from spatialising.model._select.problems import Groups
@@ -33,6 +33,7 @@ def ising_denoise(
 
     The true labels follow the joint Potts model, and each observed label may have been replaced at
     random. That describes scattered mistakes; a whole region under the wrong name is not found.
+    Smooth domains that a classifier called cell by cell are repaired from the neighbours alone.
     Your labels stay as they are.
 
     Parameters
@@ -61,8 +62,8 @@ def ising_denoise(
         The probability that the given label is wrong; NaN if the cell was not fitted.
     ``uns["ising"]["denoise"]``
         `flip_rate`, the estimated share of wrong labels; `n_changed`; a `note`; and `beta` and
-        `coefficients`, corrected for the noise. A gene that adds nothing to the neighbours and
-        the other genes has the coefficient 0.
+        `coefficients`, corrected for the noise. A group's genes have coefficients of 0 if they add
+        too little to the neighbours.
 
     See Also
     --------
@@ -90,7 +91,8 @@ def ising_denoise(
         )
     settings = {"k": k, "rng": int(rng) if isinstance(rng, Integral) else None}
     returned = write_denoised(selection, noisy, repair, settings)
-    log("info", f"    about {repair.error_probability.mean():.1%} of them are wrong")
+    rate = f"about {repair.error_probability.mean():.1%} of them are wrong"
+    log("info", f"    {repair_note(noisy, repair) or rate}")
     log("hint", f"added obs['{key}_denoised'], obs['{key}_error_prob'] and uns['{key}']['denoise']")
     return returned
 

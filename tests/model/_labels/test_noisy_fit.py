@@ -1,69 +1,45 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import sparse, special
 
-from spatialising.model._labels.noise import LabelNoise
-from spatialising.model._labels.noisy_fit import eliminate
+from spatialising.model._labels.noisy_fit import Design, NoisyFit
 
-
-def observed_probabilities(predictors, noise):
-    """Of each label that one cell may show, written out from the model."""
-    confusion = (1 - noise.shares.sum()) * np.eye(len(predictors)) + noise.shares @ noise.draws
-    return special.softmax(2 * predictors) @ confusion
+N = 20_000
+COEF = np.array([[2.0, 0, 0], [0, -1.5, 0], [0, 1, 0]])  # classes × genes
+USED = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 1]], bool)
 
 
-@pytest.fixture
-def noise():
-    return LabelNoise.guess(np.array([0, 0, 0, 1, 1, 2], np.int32), 0.3)
-
-
-def test_the_evidence_of_a_label_is_bayes_rule(noise):
-    field = np.array([0.3, -0.2, 0.5])
-    for label, evidence in zip(noise.labels, noise.evidence(), strict=True):
-        given_truth = [observed_probabilities(50 * truth, noise)[label] for truth in np.eye(3)]
-        joint = special.softmax(2 * field) * given_truth
-        posterior = special.softmax(2 * (field + evidence * np.eye(3)[label]))
-        np.testing.assert_allclose(posterior, joint / joint.sum())
-
-
-def test_the_curvature_is_the_fisher_information_of_a_noisy_label(noise):
-    predictors = np.array([0.9, -0.2, 0.1])
-    jacobian = optimize.approx_fprime(predictors, observed_probabilities, 1e-7, noise)
-    information = jacobian.T / observed_probabilities(predictors, noise) @ jacobian
-    diagonal, outer = noise.response(np.ones(6)).curvature(predictors[:, None])
-    found = np.diag(diagonal[:, 0]) + sum(sign * v @ v.T for sign, v in outer)
-    np.testing.assert_allclose(found, information, atol=1e-5)
-
-
-@pytest.mark.parametrize("shares", [(0.2, 0.0), (0.0, 0.2)])
-def test_uniform_mistakes_are_told_from_those_that_follow_the_sizes(shares):
-    rng, n, sizes = np.random.default_rng(0), 50_000, [0.8, 0.15, 0.05]
-    truth = rng.choice(3, n, p=sizes)
-    options = rng.integers(3, size=n), rng.permutation(truth), truth
-    labels = np.choose(rng.choice(3, n, p=[*shares, 0.8]), options)
-    noise = LabelNoise.guess(labels, 0.05)
-    for _ in range(20):
-        noise = noise.refitted(1.0 * (labels == truth))
-    np.testing.assert_allclose(noise.shares, shares, atol=0.02)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_elimination_is_backward_selection_by_refitting(seed):
+def fitted(shares, seed=0, used=USED):
+    """To labels drawn from the model, of which `shares` are replaced by either kind of draw."""
     rng = np.random.default_rng(seed)
-    X = rng.normal(size=(200, 10)) + 2 * rng.normal(size=(200, 1))
-    y = X[:, 2:5].sum(axis=1) * 0.25 + rng.normal(size=200)
+    X, votes = rng.normal(0.5, 1, (N, 3)), rng.dirichlet([0.5] * 3, N).astype(np.float32)
+    truth = (2 * (X @ COEF.T + 1.2 * votes + [1, 0, -1]) + rng.gumbel(size=(N, 3))).argmax(axis=1)
+    options = rng.integers(3, size=N), rng.permutation(truth), truth
+    labels = np.choose(rng.choice(3, N, p=[*shares, 1 - sum(shares)]), options)
+    start = NoisyFit.start(Design.of(sparse.csc_array(X), used), labels, votes)
+    return start.with_noise(0.05).improved(10, fit_noise=False).improved(300)
 
-    def least_squares(columns):
-        covariance = np.linalg.inv(X[:, columns].T @ X[:, columns])
-        return covariance @ X[:, columns].T @ y, covariance
 
-    kept = list(range(10))
-    while len(kept) > 1:
-        estimate, covariance = least_squares(kept)
-        z_squared = (estimate**2 / covariance.diagonal())[1:]
-        if z_squared.min() >= 5:
-            break
-        del kept[1 + z_squared.argmin()]
-    found = eliminate(*least_squares(range(10)), np.arange(10) > 0, 5)
-    assert 1 < len(kept) < 10
-    assert np.flatnonzero(found).tolist() == kept
+@pytest.mark.parametrize(("seed", "shares"), [(0, (0.2, 0)), (1, (0, 0.2)), (2, (0.05, 0.05))])
+def test_recovers_the_model_and_both_kinds_of_noise(seed, shares):
+    fit = fitted(shares, seed)
+    np.testing.assert_allclose(special.softmax([0, *fit.point[:2]])[1:], shares, atol=0.03)
+    np.testing.assert_allclose(fit.coef, COEF[USED], atol=0.2)
+    assert fit.beta == pytest.approx(1.2, abs=0.15)
+
+
+def test_the_evidence_of_a_label_is_bayes_rule():
+    fit = fitted((0.1, 0.1))
+    kept, uniform, by_size = special.softmax([0, *fit.point[:2]])
+    confusion = kept * np.eye(3) + uniform / 3 + by_size * np.bincount(fit.labels) / N
+    joint = special.softmax(2 * fit.design.times(fit.point[3:]).T, 1) * confusion.T[fit.labels]
+    posterior = joint / joint.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(special.softmax(2 * fit.field(), 1), posterior, atol=1e-5)
+
+
+def test_only_useless_genes_are_pruned_and_they_stay_out():
+    fit = fitted((0.1, 0), used=np.eye(3, dtype=bool)).pruned(np.ones(3, bool))
+    moved = replace(fit, votes=fit.votes[::-1]).improved(5)
+    assert list(fit.coef != 0) == list(moved.coef != 0) == [True, True, False]

@@ -18,11 +18,17 @@ from .stored import Selection
 if TYPE_CHECKING:
     from spatialising.model._labels.denoise import Repair
 
-_NO_NOISE = (
-    "No evidence of wrong labels: either they are clean, or genes and neighbours predict them too "
-    "weakly to tell."
+_UNSEEN = (
+    "That does not show the labels to be right: genes and neighbours may predict them too weakly "
+    "to tell, and labels that were made from this expression agree with it even where wrong."
 )
-_ISOLATED = "No evidence of wrong labels beyond the few that were changed, so the rate may be low."
+_NO_NOISE = f"No evidence of wrong labels. {_UNSEEN}"
+_ISOLATED = f"No evidence of wrong labels beyond the few that were changed. {_UNSEEN}"
+_CLASSIFIED = (
+    "The labels look like smooth domains that were called cell by cell from this expression, so "
+    "only the neighbours repaired them. If they are cell types that do intermix, keep your own."
+)
+_FEW = 0.01  # of the labels
 
 
 class NoisyLabels(NamedTuple):
@@ -89,7 +95,7 @@ def write_denoised(
         "flip_rate": float(repair.error_probability.mean()),
         "beta": repair.beta,
         "n_changed": n_changed,
-        "note": "" if repair.found_noise else _ISOLATED if n_changed else _NO_NOISE,
+        "note": repair_note(noisy, repair),
         "coefficients": table(
             group=list(coefficients["group"]),
             gene=list(coefficients["gene"]),
@@ -107,6 +113,16 @@ def read_denoised(adata: AnnData, key: str, result: Mapping[str, Any]) -> Mappin
     if "denoise" not in result or not all(c in adata.obs.columns for c in denoised_columns(key)):
         raise KeyError(f"The selection {key!r} has no repaired labels. Run sp.tl.ising_denoise.")
     return result["denoise"]
+
+
+def repair_note(noisy: NoisyLabels, repair: "Repair") -> str:
+    """What the rate of wrong labels would hide, if anything."""
+    n_changed = (repair.labels != noisy.codes).sum()
+    if repair.mistakes == "classified":
+        return _CLASSIFIED
+    if repair.mistakes == "random" and n_changed > _FEW * len(repair.labels):
+        return ""
+    return _ISOLATED if n_changed else _NO_NOISE
 
 
 def _places(coefficients: pd.DataFrame, groups: pd.Index, genes: pd.Index) -> tuple[Any, Any]:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from spatialising._runtime.threads import parallel_map
 
@@ -12,10 +11,10 @@ from .potts import one_hot
 # Features come in units of their spread within a class. This much is added to that variance, as
 # directions in which the source hardly varies are not so quiet in another section.
 _RIDGE = 0.3
-_LOGISTIC_C = 0.05
+_LOGISTIC_C, _TOLERANCE = 0.05, 1e-3
 # Classes count by this power of their size: 1 would be best for accuracy, and 0 for rare classes.
 _SIZE_POWER = 0.5
-_TRAINING_CELLS, _FEWEST_A_CLASS = 8000, 100  # larger classes are thinned
+_TRAINING_CELLS, _FEWEST_A_CLASS = 6000, 100  # larger classes are thinned
 _N_FOLDS = 3
 
 
@@ -26,9 +25,16 @@ class Linear(NamedTuple):
     intercepts: np.ndarray
 
 
-def class_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    members = one_hot(codes, codes.max() + 1)
-    return members.T @ values / members.sum(axis=0)[:, None]
+def class_means(values: np.ndarray, codes: np.ndarray, n_classes: int = 0) -> np.ndarray:
+    """Classes × columns; 0 for an empty class."""
+    members = one_hot(codes, n_classes or codes.max() + 1)
+    return members.T @ values / np.maximum(members.sum(axis=0), 1)[:, None]
+
+
+def whitening(residuals: np.ndarray, ridge: float) -> np.ndarray:
+    """The matrix that gives rows unit covariance, once `ridge` is added to their variances."""
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    return axes / np.sqrt(variances.clip(0) + ridge)
 
 
 def cross_validate(features: np.ndarray, codes: np.ndarray) -> tuple[Linear, np.ndarray]:
@@ -61,15 +67,15 @@ def fit_classifier(features: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -
     The first holds up better in another donor, and the second follows clusters' borders better.
     `sizes` are those of the classes, of which `codes` may be a sample.
     """
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
     means, prior = class_means(features, codes), sizes**_SIZE_POWER
-    residuals = features - means[codes]
-    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(codes))
-    whiten = axes / np.sqrt(variances.clip(0) + _RIDGE)
+    whiten = whitening(features - means[codes], _RIDGE)
     centres = means @ whiten
     weights, intercepts = centres.T, np.log(prior) - (centres**2).sum(axis=1) / 2
 
     importance = (prior / np.bincount(codes))[codes]
-    logistic = LogisticRegression(C=_LOGISTIC_C, max_iter=1000)
+    logistic = LogisticRegression(C=_LOGISTIC_C, tol=_TOLERANCE, max_iter=1000)
     logistic.fit(features @ whiten, codes, (importance / importance.mean()).astype(np.float32))
     fitted = slice(len(sizes) - len(logistic.coef_), None)  # of two classes, only the second
     weights[:, fitted] += logistic.coef_.T

@@ -5,26 +5,30 @@ coefficients given those neighbours (stochastic EM). The last rounds are average
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from spatialising.model._network.gibbs import sweep_potts
 
-from .noisy_fit import NoisyFit
+from .noisy_fit import Design, NoisyFit
+from .potts import coupling_of, one_hot, wide_votes
+from .smoothing import smooth_if_classified
 
-_START_STEPS, _SETTLING_ROUNDS, _AVERAGED_ROUNDS = 5, 12, 12
-_SWEEPS_PER_ROUND = 3
-_PRUNING_ROUNDS = (4, 8)
+_FIRST_GUESS = 0.08  # the share of labels replaced
+_SETTLING_ROUNDS, _AVERAGED_ROUNDS, _SWEEPS_PER_ROUND = 12, 12, 3
+_STEPS_PER_ROUND, _STEPS_TO_CONVERGE = 5, 50
 # A boundary between domains answers to an intercept far more than one cell does, so full steps
 # would swing it ever further to and fro.
-_DAMPING = 0.25
+_DAMPING = 0.5
 # The 5% point of twice the log likelihood ratio, for a parameter tested at its boundary.
 _SIGNIFICANT = 2.71
-# Log odds are not linear in log counts. Among several weakly marked classes that misfit passes for
-# a few percent of noise, and gains up to this much deviance: for each cell, and each one replaced.
+# Log odds are seldom linear in expression. Among several weakly marked classes that misfit passes
+# for a few percent of noise, and gains up to this much deviance: for each cell, and each replaced.
 _MISFIT_A_CELL, _MISFIT_A_REPLACED = 0.02, 0.5
+_OUTER_VOTE = 0.3  # see `_shows_noise`
 
 
 class Repair(NamedTuple):
@@ -38,8 +42,13 @@ class Repair(NamedTuple):
     """The coupling of the true labels."""
     coef: np.ndarray
     """Classes × genes, in the units of X; 0 for genes that add nothing to the neighbours."""
-    found_noise: bool
-    """Whether wrong labels explain the data better than no wrong labels do."""
+    mistakes: Literal["random", "classified", "none found"]
+    """The kind of wrong labels that explains the data best."""
+
+    @classmethod
+    def of(cls, probability: np.ndarray, codes: np.ndarray, *rest: Any) -> Self:
+        doubt = (1 - probability[np.arange(len(codes)), codes]).clip(0, 1)
+        return cls(probability.argmax(axis=1), doubt, *rest)
 
 
 def denoise(
@@ -47,7 +56,7 @@ def denoise(
     selected: np.ndarray,
     codes: np.ndarray,
     graph: sparse.csr_array,
-    covariates: Any,
+    covariates: sparse.csc_array | None,
     rng: np.random.Generator,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Repair:
@@ -56,52 +65,64 @@ def denoise(
     `selected` (classes × genes) says which columns of `X` may explain which class. Two classes
     share their genes, and get mirrored coefficients on the scale of the binary model.
     """
-    if len(selected) == 2:
-        selected = np.array([np.zeros(X.shape[1], bool), selected.any(axis=0)])
-    one_hot = np.eye(len(selected), dtype=np.float32)
-    fit = NoisyFit(X, np.flatnonzero(selected), codes, graph @ one_hot[codes], covariates)
-    for _ in range(_START_STEPS):
-        fit.step()
+    n_classes, n_genes = selected.shape
+    if (probability := smooth_if_classified(X, codes, graph)) is not None:
+        beta = coupling_of(probability.argmax(axis=1), graph, n_classes) / 2
+        return Repair.of(probability, codes, beta, np.zeros(selected.shape), "classified")
 
-    n_rounds = _SETTLING_ROUNDS + _AVERAGED_ROUNDS
-    probability, coef, beta = np.zeros((len(codes), len(selected))), np.zeros(selected.shape), 0.0
-    found_noise = True
-    for round_ in range(n_rounds):
-        settled, field = round_ >= _SETTLING_ROUNDS, fit.field()
-        # The chain restarts at the observed labels. Left to run at the β of smooth domains, it
-        # would wear away thin ones, which are common in tissue and very rare in the model.
-        truth = codes[None].astype(np.intp)
-        for _ in range(_SWEEPS_PER_ROUND):
-            conditionals = sweep_potts(graph, fit.beta, field, truth, rng)
-        fit.set_votes(graph @ one_hot[truth[0]])
-        if found_noise:
-            fit = fit.with_noise_refitted()
-        if round_ in _PRUNING_ROUNDS:
-            fit.prune()
-        fit.step(fresh_hessian=not settled and round_ % 2 == 0, damping=_DAMPING)
-        if round_ == _SETTLING_ROUNDS - 1:
-            clean = fit.without_noise(graph @ one_hot[codes])
-            can_misfit = len(selected) > 2 and len(fit.gene_coef) > 0 and _has_counts(X)
-            found_noise = _shows_noise(fit, clean, graph, one_hot[codes], can_misfit)
-            fit = fit if found_noise else clean
-        if settled:
-            probability += conditionals / _AVERAGED_ROUNDS
-            beta += fit.beta / _AVERAGED_ROUNDS
-            coef.flat[fit.objective.features] += fit.gene_coef / _AVERAGED_ROUNDS
-        progress((round_ + 1) / n_rounds)
-    coef = coef - coef[::-1] if len(coef) == 2 else coef
-    error_probability = (1 - probability[np.arange(len(codes)), codes]).clip(0, 1)
-    return Repair(probability.argmax(axis=1), error_probability, beta, coef, found_noise)
+    columns = X if covariates is None else sparse.hstack([X, covariates], "csc")
+    used = np.hstack([selected, np.ones((n_classes, columns.shape[1] - n_genes), bool)])
+    if n_classes == 2:
+        used = np.array([np.zeros(used.shape[1], bool), used.any(axis=0)])
+
+    votes, n_rounds = _votes(codes, graph, n_classes), _SETTLING_ROUNDS + _AVERAGED_ROUNDS
+    clean = _without_noise(NoisyFit.start(Design.of(columns, used), codes, votes), votes)
+    fit = clean.with_noise(_FIRST_GUESS).improved(_STEPS_TO_CONVERGE, fit_noise=False)
+    for done in range(_SETTLING_ROUNDS):
+        progress(done / n_rounds)
+        fit = _round(fit, graph, True, rng)[0]
+
+    if found_noise := _shows_noise(fit, clean, graph, n_classes > 2 and bool(selected.any())):
+        fit = fit.pruned(np.nonzero(used)[1] < n_genes).improved(_STEPS_TO_CONVERGE)
+    else:
+        fit = clean
+
+    probability, coef, beta = np.zeros((len(codes), n_classes)), np.zeros(used.shape), 0.0
+    for done in range(_SETTLING_ROUNDS, n_rounds):
+        progress(done / n_rounds)
+        fit, conditionals = _round(fit, graph, found_noise, rng)
+        probability += conditionals / _AVERAGED_ROUNDS
+        beta += fit.beta / _AVERAGED_ROUNDS
+        coef[used] += fit.coef / _AVERAGED_ROUNDS
+    coef = (coef - coef[::-1] if n_classes == 2 else coef)[:, :n_genes]
+    return Repair.of(probability, codes, beta, coef, "random" if found_noise else "none found")
 
 
-def _has_counts(X: sparse.csc_array) -> bool:
-    """However counts were transformed, the cells that have none still tie."""
-    columns = (X[:, [j]].toarray() for j in range(X.shape[1]))
-    return any(np.unique(x, return_counts=True)[1].max() > 0.05 * len(x) for x in columns)
+def _round(
+    fit: NoisyFit, graph: sparse.csr_array, fit_noise: bool, rng: np.random.Generator
+) -> tuple[NoisyFit, np.ndarray]:
+    """The fit to newly drawn true labels, and the probabilities that they were drawn from."""
+    # The chain restarts at the observed labels. Left to run at the β of smooth domains, it would
+    # wear away thin ones, which are common in tissue and very rare in the model.
+    truth, field = fit.labels[None].astype(np.intp), fit.field()
+    for _ in range(_SWEEPS_PER_ROUND):
+        conditionals = sweep_potts(graph, fit.beta, field, truth, rng)
+    fit = replace(fit, votes=_votes(truth[0], graph, field.shape[1]))
+    return fit.improved(_STEPS_PER_ROUND, fit_noise=fit_noise, damping=_DAMPING), conditionals
+
+
+def _votes(codes: np.ndarray, graph: sparse.csr_array, n_classes: int) -> np.ndarray:
+    return np.asfortranarray(graph @ one_hot(codes, n_classes), np.float32)
+
+
+def _without_noise(fit: NoisyFit, votes: np.ndarray) -> NoisyFit:
+    """The fit to these `votes` if no more than one label in all was replaced."""
+    clean = replace(fit, votes=votes).with_noise(1 / len(votes))
+    return clean.improved(_STEPS_TO_CONVERGE, fit_noise=False)
 
 
 def _shows_noise(
-    noisy: NoisyFit, clean: NoisyFit, graph: sparse.csr_array, members: np.ndarray, can_misfit: bool
+    noisy: NoisyFit, clean: NoisyFit, graph: sparse.csr_array, can_misfit: bool
 ) -> bool:
     """Where genes and neighbours say little, any rate fits, and the first guess would linger.
 
@@ -109,15 +130,16 @@ def _shows_noise(
     """
 
     def beats(better: NoisyFit, worse: NoisyFit, margin: float = _SIGNIFICANT) -> bool:
-        return bool(2 * (better.log_posterior() - worse.log_posterior()) > margin)
+        return bool(2 * (better.log_posterior - worse.log_posterior) > margin)
 
-    misfit = len(members) * min(_MISFIT_A_CELL, _MISFIT_A_REPLACED * (1 - noisy.noise.kept))
+    n_cells, n_classes = clean.votes.shape
+    noisy = noisy.improved(_STEPS_TO_CONVERGE)
+    misfit = n_cells * min(_MISFIT_A_CELL, _MISFIT_A_REPLACED * noisy.replaced)
     if not beats(noisy, clean, _SIGNIFICANT + can_misfit * misfit):
         return False
-    if beats(noisy, noisy.without_noise(noisy.votes)):
+    if beats(noisy, _without_noise(clean, noisy.votes)):
         return True
     # Inside broad domains all votes are alike, and a weak coupling mimics noise. But only wrong
     # labels are predicted better when the neighbours' neighbours vote too.
-    second_ring = graph @ clean.votes - graph.power(2).sum(axis=1)[:, None] * members
-    wider = 0.7 * clean.votes + 0.3 * second_ring
-    return beats(clean.without_noise(wider), clean, np.log(len(members)))
+    wider = wide_votes(one_hot(clean.labels, n_classes), graph, _OUTER_VOTE)
+    return beats(_without_noise(clean, wider), clean, np.log(n_cells))

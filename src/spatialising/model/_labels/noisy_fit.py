@@ -1,170 +1,176 @@
-"""The Potts model fitted to noisy labels, a step at a time, as the true labels are redrawn."""
+"""The Potts model for labels that are seen through noise: some were replaced by a random draw.
 
-from copy import copy, deepcopy
-from dataclasses import replace
-from typing import Any, Self
+That draw is either uniform over the classes or in proportion to their sizes, and the share of each
+kind is estimated. A free confusion matrix could pass off any weakly marked class as noise.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.special import softmax
+from scipy import optimize, sparse
 
-from spatialising._matrix import ColumnStore, Matrix
-from spatialising._runtime.lanes import LANES
-from spatialising._solver.hessian import hessian
-from spatialising._solver.objective import Objective, Problem
+from .potts import softmax
 
-from .noise import LabelNoise
-
-_FIRST_GUESS = 0.08  # the share of labels replaced
-# The precision of a normal prior on each scaled parameter. It has to be firm: noisy labels cannot
-# rule out that the true ones separate, and then one class could grow to swallow its neighbour.
+# The precision of a normal prior on each standardised coefficient. It has to be firm: noisy labels
+# cannot rule out that the true ones separate, and then one class could swallow its neighbour.
 _PRIOR = 1.0
-_SHARPENING = 1.15  # see `with_noise_refitted`
+_VOTES_SD = 0.5  # by which β counts as standardised
+_TOLERANCE = 0.01  # a step that gains about this much log posterior is the last
 
 
+@dataclass(frozen=True)
+class Design:
+    """Each coefficient joins one column to one class. The classes' intercepts come first."""
+
+    matrix: sparse.csc_array  # (classes · cells) × coefficients, standardised but not centred
+    classes: np.ndarray
+    means: np.ndarray  # in standard units
+    sds: np.ndarray
+
+    @classmethod
+    def of(cls, X: sparse.csc_array, used: np.ndarray) -> Self:
+        """`used` (classes × columns) says which columns of `X` may explain which class."""
+        n_cells, n_classes = X.shape[0], len(used)
+        X = sparse.hstack([np.ones((n_cells, 1)), X], "csc", np.float64)
+        means = X.mean(axis=0)
+        sds = np.sqrt(np.maximum(X.power(2).mean(axis=0) - means**2, 0))
+        sds[sds <= 1e-6 * abs(means)] = np.inf  # a constant column, give or take rounding
+        means[0], sds[0] = 0, 1
+        classes, columns = np.hstack([np.outer([1, 0], range(n_classes)), np.nonzero(used)])
+        columns[n_classes:] += 1
+        taken = (X @ sparse.diags_array(1 / sds)).tocsc()[:, columns]
+        taken.sort_indices()
+        rows = taken.indices + n_cells * classes.repeat(np.diff(taken.indptr))
+        matrix = sparse.csc_array(
+            (taken.data.astype(np.float32), rows, taken.indptr), (n_classes * n_cells, len(columns))
+        )
+        return cls(matrix, classes, (means / sds)[columns], sds[columns])
+
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        """Classes × cells."""
+        centres = np.bincount(self.classes, self.means * coef).astype(np.float32)
+        return (self.matrix @ coef.astype(np.float32)).reshape(len(centres), -1) - centres[:, None]
+
+    def transposed_times(self, slopes: np.ndarray) -> np.ndarray:
+        return self.matrix.T @ slopes.ravel() - self.means * slopes.sum(axis=1)[self.classes]
+
+
+@dataclass(frozen=True)
 class NoisyFit:
-    """The model of the observed labels given their neighbours' true ones, and its present point."""
+    """The observed `labels`, given the `votes` of their neighbours' true ones (cells × classes)."""
 
-    def __init__(
-        self,
-        X: sparse.csc_array,
-        features: np.ndarray,
-        codes: np.ndarray,
-        votes: np.ndarray,
-        covariates: Any,
-    ) -> None:
-        self.n_cells = len(codes)
-        self.noise = LabelNoise.guess(codes.astype(np.int32), _FIRST_GUESS)
-        store = ColumnStore(Matrix(X))
-        store.fetch(np.arange(X.shape[1]))
-        adjusters = np.empty(0, np.intp) if covariates is None else store.add(covariates)
-        response = self.noise.response(np.ones(len(codes)))
-        self._base = Problem(store, response, shared=np.empty(0, np.intp), covariates=adjusters)
-        self._selected = self._features = features
-        self.point = np.zeros(self._base.n_free + len(features))
-        self.point[: response.n_outputs] = response.intercepts()
-        self.set_votes(votes)
+    design: Design
+    labels: np.ndarray
+    votes: np.ndarray
+    point: np.ndarray  # the log odds of either draw against a kept label, β, and the coefficients
+    is_dropped: np.ndarray  # for each entry of `point`, whether it is held at 0
+
+    @classmethod
+    def start(cls, design: Design, labels: np.ndarray, votes: np.ndarray) -> Self:
+        point, logs = np.zeros(3 + len(design.classes)), np.log(np.bincount(labels)) / 2
+        point[3 : 3 + len(logs)] = logs - logs.mean()
+        return cls(design, labels, votes, point, np.zeros(len(point), bool))
+
+    @property
+    def replaced(self) -> float:
+        """The share of labels that were drawn afresh."""
+        return 1 - self._noise[0]
 
     @property
     def beta(self) -> float:
-        return float((self.point / self.objective.scale)[self.objective.shared_index])
+        return float(self.point[2] / _VOTES_SD)
 
     @property
-    def gene_coef(self) -> np.ndarray:
-        return (self.point / self.objective.scale)[self._base.n_free :]
+    def coef(self) -> np.ndarray:
+        """In the units of X, and without the intercepts."""
+        return (self.point[3:] / self.design.sds)[self.votes.shape[1] :]
 
-    def set_votes(self, votes: np.ndarray) -> None:
-        """Cells × classes: the weight of each cell's neighbours that are of that class."""
-        self.votes, store = votes, self._base.store
-        store = deepcopy(store, {id(store.matrix): store.matrix})  # a store only ever grows
-        self._problem = replace(self._base, store=store, shared=store.add(self.votes))
-        self.objective = Objective(self._problem, self._features)
-        self._move_to(self.point)
+    @property
+    def log_posterior(self) -> float:
+        """Less the noise's own prior, so that fits with and without noise compare."""
+        penalty = _PRIOR * self.point[2:] @ self.point[2:] / 2
+        return np.log(self._likelihoods[2]).sum() - penalty
 
     def field(self) -> np.ndarray:
-        """Cells × classes: all that pulls on a true label, except its neighbours."""
-        field = self.predictors.T - self.beta * self.votes
-        field[np.arange(self.n_cells), self.noise.labels] += self.noise.evidence()
-        return np.ascontiguousarray(field)
+        """Cells × classes: all the evidence on a true label, except its neighbours."""
+        kept, floors = self._noise
+        field = self.design.times(self.point[3:]).T.astype(np.float64, order="C")
+        field[self._own] += np.log1p(kept / floors.sum(axis=0))[self.labels] / 2
+        return field
 
-    def log_posterior(self) -> float:
-        return np.log(self.noise.likelihood(self.own)).sum() - _PRIOR * self.point @ self.point / 2
+    def with_noise(self, replaced: float) -> Self:
+        log_odds = np.log(replaced / 2 / (1 - replaced))
+        return replace(self, point=np.r_[log_odds, log_odds, self.point[2:]])
 
-    def step(self, fresh_hessian: bool = True, damping: float = 1) -> None:
-        """One step of Fisher scoring, halved until it is an improvement."""
-        start, before, gradient = self.point, self.log_posterior(), self._gradient()
-        if fresh_hessian:
-            self._inverse = self._covariance(rows_per_parameter=20)
-        step = damping * self._inverse @ gradient
-        for length in (*0.5 ** np.arange(8), 0):
-            self._move_to(start - length * step)
-            if self.log_posterior() > before - 0.01:
-                break
+    def pruned(self, is_gene: np.ndarray) -> Self:
+        """Drop the genes of each class for which BIC would not keep them.
 
-    def with_noise_refitted(self) -> Self:
-        """Update the noise, and sharpen the model with it if that fits better.
-
-        A sharper model with more noise fits nearly as well, and updating one at a time would creep
-        along that ridge.
+        They were selected on the observed labels. Once the neighbours are known better, some do
+        little but defend the wrong ones. `is_gene` goes with `coef`.
         """
-        same, sharper = copy(self), copy(self)
-        sharper._move_to(_SHARPENING * self.point)
-        same.noise = self.noise.refitted(same.own)
-        sharper.noise = same.noise.refitted(sharper.own)
-        return max(same, sharper, key=NoisyFit.log_posterior)
-
-    def prune(self) -> None:
-        """Drop the genes that BIC would not keep, now that the neighbours are known better.
-
-        They were selected on the observed labels, so some are there to explain the wrong ones,
-        and would go on defending them. Genes dropped earlier are heard again: a fit that all but
-        separates the labels makes even the genes that it relies on look unsure.
-        """
-        point = np.append(self.point[: self._base.n_free], np.zeros(len(self._selected)))
-        point[self._base.n_free + self._selected.searchsorted(self._features)] = self.point[
-            self._base.n_free :
+        fit, n_classes = self, self.votes.shape[1]
+        owners = np.r_[
+            [-1] * (3 + n_classes), np.where(is_gene, self.design.classes[n_classes:], -1)
         ]
-        self.point, self._features = point, self._selected
-        gradient = self._gradient()
-        covariance = self._covariance(rows_per_parameter=100)
-        is_gene = np.arange(len(self.point)) >= self._base.n_free
-        optimum = self.point - covariance @ gradient
-        kept = eliminate(optimum, covariance, is_gene, np.log(self.n_cells))
-        self._features = self._features[kept[is_gene]]
-        self.objective = Objective(self._problem, self._features)
-        # Hand the dropped genes' work to those that stand in for them.
-        slopes = linalg.solve(covariance[np.ix_(~kept, ~kept)], self.point[~kept])
-        self._move_to(self.point[kept] - covariance[np.ix_(kept, ~kept)] @ slopes)
+        for genes in owners == np.unique(owners)[1:, None]:
+            fewer = replace(fit, point=fit.point * ~genes, is_dropped=fit.is_dropped | genes)
+            if 2 * (fit.log_posterior - fewer.log_posterior) < genes.sum() * np.log(
+                len(self.labels)
+            ):
+                fit = fewer
+        return fit
 
-    def without_noise(self, votes: np.ndarray) -> Self:
-        """The fit to these `votes` if no more than one label in all was replaced."""
-        clean = copy(self)
-        clean.set_votes(votes)
-        clean.noise = LabelNoise.guess(self.noise.labels, 1 / self.n_cells)
-        for _ in range(3):
-            clean.step()
-        return clean
+    def improved(self, n_steps: int, *, fit_noise: bool = True, damping: float = 1) -> Self:
+        """Go `damping` of the way to where `n_steps` of L-BFGS lead."""
+        sizes = np.bincount(self.labels)
+        n_replaced = self.replaced * len(self.labels)
+        # Roughly the square roots of the curvatures, as L-BFGS starts from the identity.
+        units = np.sqrt(
+            1 + np.r_[n_replaced / 2, n_replaced / 2, sizes.sum(), sizes[self.design.classes]]
+        )
+        free = np.r_[fit_noise, fit_noise, ~self.is_dropped[2:]] / units
 
-    def _move_to(self, point: np.ndarray) -> None:
-        self.point, self.predictors = point, self.objective.predictors(point)
-        probability = softmax(2 * self.predictors, axis=0)
-        self.own = probability[self.noise.labels, np.arange(self.n_cells)].astype(np.float64)
+        def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = replace(self, point=self.point + free * step)._loss()
+            return value, free * gradient
 
-    def _gradient(self) -> np.ndarray:
-        """Of minus the log posterior. It first brings the cells' weights up to date."""
-        problem = replace(self._problem, response=self.noise.response(self.own))
-        self.objective = Objective(problem, self._features)
-        points = self.point[:, None].repeat(LANES, axis=1)
-        gradient = self.objective.evaluate(points, self.objective.precision())[1][:, 0]
-        return self.n_cells * gradient + _PRIOR * self.point
+        options = {"maxiter": n_steps, "ftol": _TOLERANCE / len(self.labels)}
+        step = optimize.minimize(loss, 0 * free, jac=True, method="L-BFGS-B", options=options).x
+        return replace(self, point=self.point + damping * free * step)
 
-    def _covariance(self, rows_per_parameter: int) -> np.ndarray:
-        n_rows = max(rows_per_parameter * len(self.point), 5000)
-        information = self.n_cells * hessian(self.objective, self.predictors, n_rows).astype(float)
-        values, vectors = np.linalg.eigh(information + _PRIOR * np.eye(len(self.point)))
-        # Rounding decides the sign where the loss is flat: when all classes move together, and in
-        # every direction once the labels separate.
-        return vectors / (abs(values) + 1e-5 * information.diagonal().max()) @ vectors.T
+    @property
+    def _own(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self.labels)), self.labels
 
+    @cached_property
+    def _noise(self) -> tuple[float, np.ndarray]:
+        """The share kept, and each label's probability of turning up by either draw."""
+        sizes, shares = np.bincount(self.labels), softmax(np.r_[0, self.point[:2]][None])[0]
+        return shares[0], np.array(
+            [shares[1] / len(sizes) + 0 * sizes, shares[2] * sizes / sizes.sum()]
+        )
 
-def eliminate(
-    estimate: np.ndarray, covariance: np.ndarray, droppable: np.ndarray, cost: float
-) -> np.ndarray:
-    """Which normal estimates survive dropping the weakest, one at a time, while its z² < `cost`.
+    @cached_property
+    def _likelihoods(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of all true labels; that the observed one is true and was kept; and of observing it."""
+        kept, floors = self._noise
+        p = softmax(2 * (self.design.times(self.point[3:]).T + self.beta * self.votes))
+        intact = kept * p[self._own].astype(np.float64)
+        return p, intact, intact + floors.sum(axis=0)[self.labels]
 
-    Of two genes that say the same, neither is significant until the other has gone.
-    """
-    estimate, variance = estimate.copy(), covariance.diagonal().copy()
-    kept, explained = np.ones(len(estimate), bool), np.empty((droppable.sum(), len(estimate)))
-    for n_dropped in range(len(explained)):
-        candidates = np.flatnonzero(kept & droppable)
-        z_squared = estimate[candidates] ** 2 / variance[candidates]
-        if z_squared.min() >= cost:
-            break
-        # Condition the others on this one being zero: a step of a Cholesky factorisation.
-        j, earlier = candidates[z_squared.argmin()], explained[:n_dropped]
-        explained[n_dropped] = row = (covariance[j] - earlier[:, j] @ earlier) / variance[j] ** 0.5
-        estimate -= row * estimate[j] / row[j]
-        variance -= row**2
-        kept[j] = False
-    return kept
+    def _loss(self) -> tuple[float, np.ndarray]:
+        """Minus the log posterior, and its gradient. Half a cell of each draw keeps it off zero."""
+        (p, intact, likelihood), (kept, floors) = self._likelihoods, self._noise
+        weights = (2 * intact / likelihood).astype(np.float32)
+        slopes = p.T * weights
+        slopes.T[self._own] -= weights
+        shares, n_drawn = floors.sum(axis=1), floors @ np.bincount(self.labels, 1 / likelihood)
+        gradient = np.r_[
+            (len(p) + 2) * shares - n_drawn - 0.5,
+            np.einsum("kn,nk->", slopes, self.votes) / _VOTES_SD,
+            self.design.transposed_times(slopes),
+        ]
+        gradient[2:] += _PRIOR * self.point[2:]
+        return -self.log_posterior - np.log(shares).sum() / 2 - np.log(kept), gradient

@@ -35,12 +35,30 @@ def votes_of(codes: np.ndarray, graph: sparse.csr_array, n_classes: int) -> np.n
     return graph @ (members - np.outer(is_labelled, members[is_labelled].mean(axis=0)))
 
 
+def wide_votes(members: np.ndarray, graph: sparse.csr_array, outer: float) -> np.ndarray:
+    """Votes of which the share `outer` goes to the neighbours' neighbours, but none to the cell."""
+    near = graph @ members
+    far = graph @ near - graph.power(2).sum(axis=1)[:, None] * members
+    return ((1 - outer) * near + outer * far).astype(np.float32)
+
+
 def mean_field(scores: np.ndarray, graph: sparse.csr_array, coupling: float) -> np.ndarray:
     """Add to `scores` the votes of the neighbours, each of which has heard its own neighbours."""
     shares, total = softmax(scores).mean(axis=0), scores
     for _ in range(_SWEEPS):
         total = scores + coupling * (graph @ (softmax(total) - shares))
     return total
+
+
+def with_shares(codes: np.ndarray, *votes: np.ndarray) -> list[np.ndarray]:
+    """The terms for `fit_weights`: first the classes' log shares, which serve as intercepts."""
+    logs = np.log(np.bincount(codes, minlength=votes[0].shape[1]) + 0.5)
+    return [np.broadcast_to(logs, votes[0].shape), *votes]
+
+
+def coupling_of(codes: np.ndarray, graph: sparse.csr_array, n_classes: int) -> float:
+    """How much the neighbours' votes count if there is nothing else to go by. It is twice β."""
+    return fit_weights(with_shares(codes, votes_of(codes, graph, n_classes)), codes)[1]
 
 
 def fit_weights(terms: Sequence[np.ndarray], codes: np.ndarray) -> list[float]:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from .classifier import class_means, cross_validate
-from .potts import fit_weights, mean_field, one_hot, softmax, votes_of
+from .potts import coupling_of, fit_weights, mean_field, one_hot, softmax, votes_of
 
 _WALKS = (2, 6, 24)  # further steps of a random walk: each doubles the radius of the surroundings
 _SURROUNDINGS = 0.7  # their weight beside the cell's own expression, where labels are smooth
@@ -90,10 +90,7 @@ def predict(source: Tissue, order: np.ndarray, target: Tissue) -> Predicted:
 
     n_classes = scores.shape[1]
     if source.graph is None:  # then only the target can tell how its labels cluster
-        called = scores.argmax(axis=1)
-        shares = np.log(np.bincount(called, minlength=n_classes) + 1.0)
-        votes = votes_of(called, target.graph, n_classes)
-        coupling = inferred = fit_weights([np.broadcast_to(shares, votes.shape), votes], called)[1]
+        coupling = inferred = coupling_of(scores.argmax(axis=1), target.graph, n_classes)
         sureness = _USUAL_SURENESS
     else:
         votes = votes_of(source.codes, source.graph, n_classes)[order]
