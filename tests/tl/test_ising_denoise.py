@@ -46,8 +46,19 @@ def test_corrects_the_estimates_and_finds_the_rate(simulated):
     assert summary["flip_rate"] == pytest.approx(0.1, abs=0.02)
     assert summary["beta"] == pytest.approx(0.8, abs=0.15)
 
-    doubt, flipped = adata.obs["ising_error_prob"], adata.obs["flipped"] != data.y
-    calibration = pd.DataFrame({"said": doubt, "seen": flipped}).groupby(doubt // 0.34).mean()
+
+def test_the_doubts_are_calibrated():
+    runs = []
+    for seed in range(4):  # one has only 70 cells in the middle bin
+        data = sp.sim.design(sp.sim.lattice((60, 60)), 30, 5, beta=0.8, rng=seed)
+        adata = data.to_anndata()
+        adata.obs["flipped"] = flipped = sp.sim.flip(data.y, 0.1, rng=seed)
+        repaired(adata, "flipped", connectivity_key="connectivities")
+        runs.append(
+            pd.DataFrame({"said": adata.obs["ising_error_prob"], "seen": flipped != data.y})
+        )
+    cells = pd.concat(runs, ignore_index=True)
+    calibration = cells.groupby(cells["said"] // 0.34).mean()
     np.testing.assert_allclose(calibration["said"], calibration["seen"], atol=0.1)
 
 
