@@ -36,7 +36,7 @@ import spatialising as sp
 SIZES = [5, 10, 20, 40]
 LAYOUTS = {"CSR": sparse.csr_matrix, "CSC": sparse.csc_matrix, "dense": np.asarray}
 TARGETED = ["cortex layers", "STARmap layers", "STARmap cell types", "MERFISH cell types"]
-FOR_PEERS = ["STARmap cell types", "MERFISH cell types"]  # small enough for their forests
+FOR_PEERS = ["STARmap layers", "STARmap cell types"]  # small enough for their forests
 
 
 def labelled(adata, labels, sections):
