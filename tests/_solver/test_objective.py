@@ -77,7 +77,7 @@ def test_the_hessian_is_the_curvature_expected_under_the_model(objective):
 def test_many_categories_get_the_same_hessian_by_a_shorter_way(n_classes, alpha, monkeypatch):
     X, codes, graph = reference.example(20_000, 10, n_classes)  # several tiles and chunks
     store, rows = ColumnStore(Matrix(X)), np.arange(20_000)
-    covariates = sparse.csc_array(np.column_stack([np.eye(30)[rows % 30, 1:], np.sin(rows)]))
+    covariates = sparse.csc_array(np.column_stack([np.eye(40)[rows % 40, 1:], np.sin(rows)]))
     store.fetch(np.arange(10))
     if n_classes == 2:
         problem = ising_problems(store, [2 * codes - 1], graph, alpha, FREE, covariates)[0]

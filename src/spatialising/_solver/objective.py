@@ -14,7 +14,7 @@ from spatialising._runtime.threads import parallel_map
 
 from .losses import Response
 
-_MANY_CATEGORIES = 16  # quasi-Newton updates can make up for a rough Hessian of fewer
+_MANY_CATEGORIES = 32  # quasi-Newton updates can make up for a rough Hessian of fewer
 _SPAN_ENTRIES = 2**20  # enough work to be worth a task
 _SPAN_ROWS = 2**15  # few enough for their predictors to stay in the cache
 
