@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [PART ...] [--data FOLDER]
 
-It prints the tables of docs/performance.md. The folder of real sections is optional.
+It prints the tables of docs/speed.md. The folder of real sections is optional.
 """
 
 import argparse
