@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from papers.report import IMAGES, check, missed, save
+from predict import baseline, load
 from scipy import sparse
 
 import spatialising as sp
@@ -138,6 +139,27 @@ def tissues(folder):
     tissue(breast, "fine_annot_type", normalise=False, log=False)
 
 
+def classified(folder):
+    """Labels that a classifier called from the same expression, after learning the true ones."""
+    for file, key in [
+        *((path.stem, "layer") for path in sorted(folder.glob("visium_dlpfc_*.h5ad"))),
+        ("starmap_mpfc_3sections", "layer"),
+        ("starmap_mpfc_3sections", "cell_type"),
+        ("cosmx_lung", "region"),
+    ]:
+        adata = load(folder / f"{file}.h5ad", key)
+        adata.obs["called"], voted = baseline(adata, adata)
+        summary, _ = repair(adata, "called", library_key="section")
+        guesses = adata.obs["called"], adata.obs["ising_denoised"], voted
+        truth = adata.obs["label"].to_numpy(str)
+        before, after, by_vote = (np.mean(guess != truth) for guess in guesses)
+        check(
+            after <= before + 0.005 and summary["note"] != "",
+            f"{file}, {key}, classified: {before:.1%} wrong; {after:.1%} after repair "
+            f"(rate {summary['flip_rate']:.3f}); {by_vote:.1%} after the vote",
+        )
+
+
 def illustrate():
     adata = sp.sim.tissue(n_genes=100, label_noise=0.1)
     repair(adata, "domain")
@@ -153,4 +175,5 @@ if __name__ == "__main__":
     simulations()
     if folder:
         tissues(folder)
+        classified(folder)
     sys.exit(bool(missed))

@@ -21,8 +21,8 @@ _LEAST_VARIANCE = 1e-3  # within a class, where a gene is a copy of the label
 # The classifier has seen the neighbours' expression, so their inferred labels are not all news.
 _INFERRED_VOTE = 1 / 3
 # A slide differs from the source by its batch and by its mix of classes. The mix is taken this far
-# from the source's towards the predicted one: all the way, one class can swallow the slide.
-_OWN_MIX, _MIX_ROUNDS = 0.7, 4
+# from the source's towards the predicted one: the rest keeps one class from swallowing the slide.
+_OWN_MIX, _MIX_ROUNDS = 0.9, 12
 _FEW_CELLS = 30  # a slide's mean is shrunk towards the object's, as if by this many more cells
 _USUAL_SURENESS = 0.6  # the factor on the mean field's log odds, where no source can show it
 _CERTAIN = 1e4  # the score of a label that was given
