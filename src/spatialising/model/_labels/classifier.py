@@ -11,7 +11,7 @@ from .potts import one_hot
 # Features come in units of their spread within a class. This much is added to that variance, as
 # directions in which the source hardly varies are not so quiet in another section.
 _RIDGE = 0.3
-_LOGISTIC_C, _TOLERANCE = 0.05, 1e-3
+_LOGISTIC_C, _TOLERANCE = 0.02, 1e-3  # a weaker penalty follows the source too closely
 # Classes count by this power of their size: 1 would be best for accuracy, and 0 for rare classes.
 _SIZE_POWER = 0.5
 _TRAINING_CELLS, _FEWEST_A_CLASS = 6000, 100  # larger classes are thinned
