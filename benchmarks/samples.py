@@ -154,6 +154,11 @@ def studies(adata, rng):
     yield "Fourfold in an arm", thin(X, arm.astype(int), kept, rng), patient, arm, shared
 
 
+def read(folder, tissue):
+    adata = anndata.read_h5ad(folder / f"{tissue}.h5ad")
+    return adata[:, ~adata.var_names.str.match("NegPrb|NegControl|BLANK|Unassigned")].copy()
+
+
 def passing(pvals):
     return np.flatnonzero(stats.false_discovery_control(pvals) < 0.05)
 
@@ -161,8 +166,7 @@ def passing(pvals):
 def compare(folder, methods, n_studies):
     records = []
     for tissue in TISSUES:
-        adata = anndata.read_h5ad(folder / f"{tissue}.h5ad")
-        adata = adata[:, ~adata.var_names.str.match("NegPrb|NegControl|BLANK|Unassigned")].copy()
+        adata = read(folder, tissue)
         for seed in range(n_studies):
             for kind, X, patient, inside, true in studies(adata, np.random.default_rng(seed)):
                 for method in methods:
@@ -187,14 +191,18 @@ def compare(folder, methods, n_studies):
         row(tissue, *part.groupby("method")["seconds"].median()[methods])
 
 
-def real_labels(folder):
-    adata = anndata.read_h5ad(folder / "st_arthritis.h5ad")
-    donor = adata.obs["donor"].cat.codes.to_numpy(int)
-    arms = [np.isin(donor, chosen) for chosen in combinations(range(1, 6), 3)]
-    arms += [np.isin(donor, chosen) for chosen in combinations(range(6), 2)]
-    with_genes = sum(len(passing(ours(adata.X, donor, arm))) > 0 for arm in arms)
-    print(f"\nSplits of the six donors with a gene: {with_genes} of {len(arms)}")
+def all_splits(folder):
+    header("Tissue", "Splits into two arms", "With a gene at 5% FDR")
+    for tissue in TISSUES:
+        X, patient, _ = make_patients(read(folder, tissue), np.random.default_rng(0))
+        n = patient.max() + 1
+        arms = [*combinations(range(1, n), n // 2), *combinations(range(n), n // 2 - 1)]
+        found = [len(passing(ours(X, patient, np.isin(patient, arm)))) for arm in arms]
+        row(tissue, len(arms), np.count_nonzero(found))
 
+
+def real_labels(folder):
+    adata = read(folder, "st_arthritis")
     sp.tl.rank_genes_groups(adata, "region", sample_key="donor")
     header("Region", "Genes at 5% FDR", "First ten, expected ones in bold")
     for group, expected in EXPECTED.items():
@@ -211,4 +219,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     sc.settings.verbosity = 0
     real_labels(arguments.folder)
+    all_splits(arguments.folder)
     compare(arguments.folder, arguments.methods, arguments.studies)
