@@ -21,6 +21,7 @@ _OFFSET = 0.1
 _FIRST_DISPERSION, _LEAST_DISPERSION = 0.1, 0.003
 # Fewer genes were probably chosen for differing, so their median says nothing of the others.
 _GENES_FOR_A_TYPICAL_ONE = 300
+_BEYOND_CHANCE = 0.001  # so that hardly a gene loses its precise weights by accident
 _GENES_AT_ONCE = 2048
 
 
@@ -93,21 +94,26 @@ def _fit(totals: Totals, design: np.ndarray, are_shares: bool) -> _Estimate:
     noise_if_alike = noise * alike / scale**2 if are_shares else noise
     beyond_noise = (change**2 - noise_if_alike).mean(axis=(0, 1))
 
-    dispersion = _FIRST_DISPERSION
+    dispersion = own = _FIRST_DISPERSION
     for _ in range(3):
         # log(1 + bx) / b is the logarithm where cells are many, and x itself where their noise
         # prevails. With this b all sides have one bias, so fewer cells do not look like less.
         bend = 1 / (1 + noise_if_alike / np.maximum(dispersion, beyond_noise))
         values = np.log1p(bend * change) / bend if are_shares else change
-        weights = 1 / (dispersion + noise).sum(axis=0)
+        # A gene that varies much weights its samples more evenly. The total weight stays the common
+        # one, so that the variances of all genes can be compared.
+        weights = 1 / (np.maximum(dispersion, own) + noise).sum(axis=0)
+        weights *= (1 / (dispersion + noise).sum(axis=0)).sum(axis=0) / weights.sum(axis=0)
         observed = values[0] - values[1] if n_sides == 2 else values[0]
         typical = _typical(observed, of_gene) if are_shares else np.zeros(len(design))
         effect, loadings, residual, leverage = _least_squares(
             design, observed - typical[:, None], weights
         )
-        # The moment estimate of DerSimonian and Laird, pooled over the genes.
-        step = (residual - df).sum() / (n_sides * weights * (1 - leverage)).sum()
-        dispersion = max(dispersion + step, _LEAST_DISPERSION)
+        # The moment estimate of DerSimonian and Laird, pooled over the genes. A gene's own counts
+        # only as far as it is beyond chance.
+        slope = n_sides * (weights * (1 - leverage)).sum(axis=0)
+        own = dispersion + (residual - special.chdtri(df, _BEYOND_CHANCE)) / slope
+        dispersion = max(dispersion + (residual - df).sum() / slope.sum(), _LEAST_DISPERSION)
 
     # A gene must differ both from the typical gene and as a share: the smaller effect counts.
     effect = np.median([effect, effect + typical @ loadings, np.zeros_like(effect)], axis=0)
