@@ -1,7 +1,8 @@
 """Synthetic sections in the shapes of three technologies, for the speed benchmarks.
 
-Expression is float32 CSR, log-normalised. Genes are correlated through 16 latent programmes, half
-of them smooth in space. Each of eight groups has 20 markers and fills a few regions of the slide.
+Expression is float32 CSR, log-normalised. Each group fills a few regions of the slide, and drives a
+programme that 8% of the genes respond to. The programmes overlap, and 16 weaker ones, half of them
+smooth in space, correlate all genes.
 """
 
 import anndata as ad
@@ -11,13 +12,14 @@ from scipy import optimize, sparse
 from scipy.spatial import KDTree
 
 SHAPES = {
-    "Visium": (4_000, 18_000, 0.30),
-    "Visium HD": (50_000, 5_000, 0.06),
-    "Xenium": (200_000, 400, 0.18),
+    "Visium": (4_500, 16_000, 0.25),
+    "Visium HD": (60_000, 4_500, 0.06),
+    "Xenium": (170_000, 450, 0.18),
 }
+RESPONDING = 0.08
 
 
-def section(n_cells, n_genes, density, *, n_groups=8, strays=0.1, rng=0):
+def section(n_cells, n_genes, density, *, n_groups=12, strays=0.1, rng=0):
     """`strays` is the share of cells that lie outside their group's regions."""
     rng = np.random.default_rng(rng)
     positions = rng.random((n_cells, 2))
@@ -25,9 +27,8 @@ def section(n_cells, n_genes, density, *, n_groups=8, strays=0.1, rng=0):
     groups = np.where(rng.random(n_cells) < strays, rng.integers(n_groups, size=n_cells), groups)
     waves = np.cos(positions @ rng.normal(0, 8, (2, 8)) + rng.uniform(0, 6, 8)) * 2**0.5
     programmes = np.hstack([waves, rng.normal(size=(n_cells, 8)), np.eye(n_groups)[groups]])
-    effects = np.zeros((n_groups, n_genes))
-    for row in effects:
-        row[rng.choice(n_genes, 20, replace=False)] = rng.uniform(0.3, 1.5, 20)
+    responds = rng.random((n_groups, n_genes)) < RESPONDING
+    effects = responds * rng.normal(0, 0.8, responds.shape)
     loadings = np.vstack([rng.normal(0, 0.1, (16, n_genes)), effects]).astype(np.float32)
     baseline = rng.normal(0, 1.2, n_genes).astype(np.float32)
 
