@@ -20,7 +20,7 @@ SETTINGS = {
     "default": ({}, {}),
     "weak markers (2-fold)": ({"fold_change": 2}, {}),
     "sharp domains": ({"beta": 6}, {}),
-    "no neighbour term": ({}, {"max_beta": 0}),
+    "no test, no neighbour term": ({}, {"drop_smooth": False, "max_beta": 0}),
     "12 slides of 500 spots": ({"n_obs": 500, "n_slides": 12}, {"library_key": "slide"}),
 }
 

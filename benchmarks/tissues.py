@@ -60,3 +60,19 @@ def read(path):
 def read_all(folder, pattern="*"):
     sc.settings.verbosity = "error"
     return map(read, sorted(Path(folder).glob(f"{pattern}.h5ad")))
+
+
+def two_clusters(adata):
+    """Leiden on the 50 genes of largest variance, at a resolution that gives two clusters."""
+    top = adata[:, np.argsort(-adata.X.toarray().var(axis=0))[:50]].copy()
+    sc.pp.pca(top)
+    sc.pp.neighbors(top, use_rep="X_pca")
+    low, high = 1e-4, 1.0
+    for _ in range(30):
+        resolution = np.sqrt(low * high)
+        sc.tl.leiden(top, resolution=resolution, flavor="igraph", n_iterations=2)
+        count = top.obs["leiden"].nunique()
+        if count == 2:
+            return top.obs["leiden"]
+        low, high = (resolution, high) if count < 2 else (low, resolution)
+    raise RuntimeError("No resolution gives two clusters.")

@@ -13,7 +13,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import scanpy as sc
 from measure import header, row, seconds
-from real_tissue import two_clusters
+from tissues import two_clusters
 
 import spatialising as sp
 

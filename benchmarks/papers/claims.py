@@ -10,6 +10,8 @@ from report import check, show
 
 import spatialising as sp
 
+PAPERS_ESTIMATOR = {"only_positive": False, "min_gain": 0, "drop_smooth": False, "max_beta": None}
+
 
 def nearest_neighbours(n, k, rng):
     return sp.model.scale_graph(sp.model.knn_graph(rng.random((n, 2)), k, n_jobs=1))
@@ -62,9 +64,8 @@ def flips(repetitions=50):
         adata.obs["clean"], adata.obs["flipped"] = data.y, sp.sim.flip(data.y, 0.1, rng=rng)
         for labels, criterion, alpha in product(["clean", "flipped"], ["bic", "ebic"], [0, 0.5]):
             options = {"criterion": criterion, "robustness": alpha}
-            sp.tl.ising_select(
-                adata, labels, connectivity_key="connectivities", n_jobs=1, **options
-            )
+            fixed = {"connectivity_key": "connectivities", "n_jobs": 1, **PAPERS_ESTIMATOR}
+            sp.tl.ising_select(adata, labels, **fixed, **options)
             coef = coefficients(adata, adata.uns["ising"]).loc["1"]
             score = data.score(coef, adata.uns["ising"]["beta"][0])
             yield {"d": n_genes, "labels": labels, **options, **score._asdict()}
@@ -100,7 +101,9 @@ def potts(repetitions=30, n_genes=200, beta=0.8):
         adata.obs["class"] = pd.Categorical(codes[0])
         for criterion in ("bic", "ebic"):
             options = {"multiclass": "potts", "criterion": criterion, "n_jobs": 1}
-            sp.tl.ising_select(adata, "class", connectivity_key="graph", **options)
+            sp.tl.ising_select(
+                adata, "class", connectivity_key="graph", **options, **PAPERS_ESTIMATOR
+            )
             coef = coefficients(adata, adata.uns["ising"]).to_numpy()
             estimate = adata.uns["ising"]["groups"].iloc[0]
             yield {
