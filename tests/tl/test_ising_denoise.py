@@ -83,9 +83,8 @@ def test_jitter_does_not_turn_clean_labels_into_noisy_ones():
 
 def classified(**options):
     adata = sp.sim.tissue(1500, 40, **options)
-    adata.obs["domain"] = (
-        LogisticRegression(C=0.1).fit(adata.X, adata.obs["domain"]).predict(adata.X)
-    )
+    model = LogisticRegression().fit(adata.X, adata.obs["domain"], sample_weight=0.1)
+    adata.obs["domain"] = model.predict(adata.X)
     return adata
 
 

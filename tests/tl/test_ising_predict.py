@@ -33,7 +33,7 @@ def probabilities(source, target, **options):
 
 
 def logistic_and_vote(source, target):
-    model = LogisticRegression(C=0.1).fit(source.X, source.obs["domain"].cat.codes)
+    model = LogisticRegression().fit(source.X, source.obs["domain"].cat.codes, sample_weight=0.1)
     own, truth = np.eye(4)[model.predict(target.X)], target.obs["true_domain"].cat.codes
     votes = sp.model.knn_graph(target.obsm["spatial"], 6) @ own + 1.5 * own
     return [np.mean(scores.argmax(axis=1) == truth) for scores in (own, votes)]

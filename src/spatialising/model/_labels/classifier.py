@@ -75,8 +75,9 @@ def fit_classifier(features: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -
     weights, intercepts = centres.T, np.log(prior) - (centres**2).sum(axis=1) / 2
 
     importance = (prior / np.bincount(codes))[codes]
-    logistic = LogisticRegression(C=_LOGISTIC_C, tol=_TOLERANCE, max_iter=1000)
-    logistic.fit(features @ whiten, codes, (importance / importance.mean()).astype(np.float32))
+    importance *= _LOGISTIC_C / importance.mean()  # the same as `C`, which scikit-learn is retiring
+    logistic = LogisticRegression(tol=_TOLERANCE, max_iter=1000)
+    logistic.fit(features @ whiten, codes, importance.astype(np.float32))
     fitted = slice(len(sizes) - len(logistic.coef_), None)  # of two classes, only the second
     weights[:, fitted] += logistic.coef_.T
     intercepts[fitted] += logistic.intercept_
