@@ -105,7 +105,9 @@ class SparseBlock:
         runs, within = (rows, columns) if self.by_rows else (columns, rows)
         block = self if runs is None else replace(self, bounds=self.bounds[runs])
         dtype = float_type(self.values.dtype)
-        if within is not None or (runs is not None and dtype != self.values.dtype):
+        if not np.can_cast(self.values.dtype, dtype):  # numba has no long double
+            block = replace(block, values=block.values.astype(dtype))
+        if within is not None or (runs is not None and dtype != block.values.dtype):
             block = block._packed(np.arange(self.run_length) if within is None else within)
         return replace(block, values=np.ascontiguousarray(block.values, dtype))
 
