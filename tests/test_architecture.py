@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -45,6 +46,17 @@ def test_imports_run_one_way(layer):
 @pytest.mark.parametrize("layer", ["model", "_solver", "_tissue"])
 def test_the_statistics_know_nothing_of_anndata(layer):
     assert not {name[0] for name in imports(layer)} & {"anndata", "spatialdata", "squidpy"}
+
+
+def test_the_statistics_know_nothing_of_simd_lanes():
+    assert not [name for name in imports("model") if "lanes" in name]
+
+
+def test_the_page_shows_the_folders_that_exist():
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    tree = page.split("```")[1].removeprefix("text\nsrc/")
+    folders = [path.parent.name for path in ROOT.rglob("__init__.py")]
+    assert sorted(re.findall(r"(\w+)/", tree)) == sorted(folders)
 
 
 def test_slow_libraries_are_imported_only_when_needed():

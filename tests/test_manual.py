@@ -2,6 +2,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plt, "show", plt.close)
     monkeypatch.setattr(sc, "read_visium", lambda _: counts(n_obs=400, n_genes=60, fold_change=8))
-    monkeypatch.setattr(sc, "read_h5ad", lambda _: imaged_cortex())
+    monkeypatch.setattr(ad, "read_h5ad", lambda _: imaged_cortex())
     # The default method spends many seconds on compiling UMAP.
     monkeypatch.setattr(sc.pp, "neighbors", partial(sc.pp.neighbors, method="gauss"))
     plt.switch_backend("agg")
