@@ -210,7 +210,8 @@ class Matrix:
         if not self._source.takes_any_rows:
             return [(request.rows.viewed, request) for request in requests]
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-        everything, blocks = slice(0, self._source.row_edges[-1]), []
+        everything = slice(0, self._source.row_edges[-1])
+        blocks: list[tuple[slice | np.ndarray, Request]] = []
         for (_, viewed, _), columns in requests:
             rows = order[viewed]
             blocks.append((rows, Request(Strip(everything, viewed, self._rows[rows]), columns)))

@@ -19,7 +19,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     The cache notices edits to the kernel's own file only, so keep its helpers in that file.
     """
-    if numba.config.DISABLE_JIT:
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined, unused-ignore]
         return _refuse
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)

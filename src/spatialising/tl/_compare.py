@@ -1,6 +1,7 @@
 """The call of the marker test, which `rank_genes_groups` and `ising_select` share."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def _describe(
     """Add the fold changes and fractions, which pool the comparison's cells as scanpy's do."""
     codes = comparison.cells.codes
     is_compared = np.bincount(codes)[:, None] > 0
-    pooled = {
+    pooled: dict[str, Any] = {
         name: is_compared * samples.by_group(getattr(sums, name)).sum(axis=1)[: len(is_compared)]
         for name in ("shares", "values", "detected")
     }

@@ -173,9 +173,9 @@ def read_cells(
     if library_key is None:
         library_key = declared_library_key(adata, rows)
     slides, slide_names = np.zeros(len(rows), dtype=np.int32), [""]
-    if library_key is not None and library_key is not False:
+    if library_key is not None and not isinstance(library_key, bool):
         slides, slide_names = read_slides(adata, rows, library_key)
-    if positions is not None and library_key is not False:
+    if positions is not None and not isinstance(library_key, bool):
         refuse_stacked(adata, rows, positions, library_key, slides)
     if connectivity_key is not None:
         connectivity_key = find_connectivity_key(adata, connectivity_key)

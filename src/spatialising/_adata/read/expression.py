@@ -175,6 +175,7 @@ def _without_controls(var: Any, where: str) -> np.ndarray:
 
 def _refuse_unrelated_raw(adata: AnnData) -> None:
     """Markers would bear names that mean nothing in `var`, where they are written."""
+    assert adata.raw is not None
     raw_var, names = adata.raw.var, axis_names(adata.var)
     if len(names) == 0 or names.isin(axis_names(raw_var)).any():
         return
@@ -191,6 +192,7 @@ def _refuse_unrelated_raw(adata: AnnData) -> None:
 
 def _raw_mask(adata: AnnData, mask: Any) -> np.ndarray:
     """A mask over the genes of .raw, from one that describes either those or adata's own."""
+    assert adata.raw is not None
     raw_var = adata.raw.var
     if isinstance(mask, str):
         on_raw, on_var = mask in raw_var.columns, mask in adata.var.columns

@@ -66,8 +66,8 @@ def spatial_scores(
     columns, weights = class_weights(codes, design)
     n_columns = labels.coefficients.shape[1]
     found = [_number(block[tree.leaf, None] * n_columns + columns) for block in blocks]
-    weights = None if design is None else np.hstack([weights[:, :1], *[weights] * len(blocks)])
-    sums = add_up([tree.leaf, *(classes for _, classes in found)], codes, weights)
+    stacked = None if design is None else np.hstack([weights[:, :1], *[weights] * len(blocks)])
+    sums = add_up([tree.leaf, *(classes for _, classes in found)], codes, stacked)
     blockings = [
         _blocking(contrasts, labels, block, *np.divmod(keys, n_columns), table)
         for block, (keys, _), table in zip(blocks, found, sums.by_class[1:], strict=True)
