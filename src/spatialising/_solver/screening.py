@@ -71,9 +71,8 @@ class Screen:
 
 
 def are_few(store: ColumnStore, columns: np.ndarray) -> bool:
-    """Whether these columns are small beside X."""
-    entries = store.matrix.moments.n_entries
-    return bool(entries[columns].sum() <= max(_SMALL_SHARE * entries.sum(), _FEW_ENTRIES))
+    """Whether these columns are small enough to hold, which spares all further passes."""
+    return bool(store.matrix.moments.n_entries[columns].sum() <= _room(store, 2 * _SMALL_SHARE))
 
 
 def affordable(
@@ -84,10 +83,15 @@ def affordable(
     To save passes they may always hold twice the needed entries, or less if the paths are `ending`.
     """
     entries, needed = store.matrix.moments.n_entries, np.unique(needed)
-    small = max(_SMALL_SHARE * entries.sum(), _FEW_ENTRIES, _FEW_A_ROW * store.n_rows)
+    small = _room(store, _SMALL_SHARE)
     room = max(small, entries[needed].sum() * (1.25 if ending else 2))
     ranked = np.concatenate([needed, wished])
     ranked = ranked[np.sort(np.unique(ranked, return_index=True)[1])]
     chosen = ranked[entries[ranked].cumsum() <= room]
     with_idle = np.union1d(chosen, store.fetched)
     return with_idle if entries[with_idle].sum() <= small else chosen
+
+
+def _room(store: ColumnStore, share: float) -> float:
+    entries = store.matrix.moments.n_entries.sum()
+    return max(share * entries, _FEW_ENTRIES, _FEW_A_ROW * store.n_rows)

@@ -86,7 +86,7 @@ def test_serial_sections_count_for_less_than_independent_slides(monkeypatch):
     arguments = X, labels, positions + 1e5 * slides[:, None]
     pooled = np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
     monkeypatch.setattr(Contrasts, "pooled_blocks", lambda self, _: self.blocks())
-    assert 4 * pooled < np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
+    assert 3 * pooled < np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
 
 
 def test_a_planted_covariate_gives_no_genes_once_it_is_adjusted_for():

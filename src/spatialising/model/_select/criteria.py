@@ -1,7 +1,6 @@
 """The criterion that chooses λ: the deviance plus a price for each gene. And when to stop."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from spatialising._solver.steps import Step
 from .refit import refit_supports
 from .settings import Settings
 
-_CLEAR_TURN = 40  # times log N above the best, times the steps since
+_CLEAR_TURN = 40  # genes' worth above the best, times the steps since
+# If the deviance falls in proportion to λ, the rest of the path brings twice the last four steps'.
+_RECENT_STEPS, _FALLS_TO_COME = 4, 2
 _LAST_RESORT = 1e15  # above any deviance
 
 
@@ -25,7 +26,7 @@ class Criterion:
 
     def begin(self, null: Step) -> None:
         # The dispersion is fixed without genes: one that moves along the path lets in decoys.
-        response, self._values = null.objective.problem.response, dict[Step, Any]()
+        response, self._scores = null.objective.problem.response, dict[Step, float]()
         self._dispersion = response.dispersion(null.objective.predictors(null.point))
         # A share of the deviance keeps lists from growing with N. Potts has that of K / 2 pairs.
         deviance = self.deviance(null.loss) * 2 / max(response.n_outputs, 2)
@@ -41,26 +42,34 @@ class Criterion:
 
     def values(self, steps: Sequence[Step]) -> np.ndarray:
         """The criterion of each step."""
-        for step in steps:
-            if step not in self._values:
-                value = self.deviance(step.criterion_loss) + len(step.features) * self._price
-                is_allowed = _most_genes(step) <= (self._settings.max_genes or np.inf)
-                self._values[step] = value if is_allowed else np.inf
-        return np.array([self._values[step] for step in steps])
+        return np.array([self._value(step) for step in steps])
 
     def scores(self, steps: Sequence[Step]) -> np.ndarray:
         """The same, but where a test has said that the genes differ, the empty model comes last."""
-        is_empty = np.array([not len(step.features) for step in steps])
-        return self.values(steps) + _LAST_RESORT * (is_empty & self._settings.drop_smooth)
+        for step in steps:
+            if step not in self._scores:
+                is_last = self._settings.drop_smooth and not len(step.features)
+                self._scores[step] = self._value(step) + _LAST_RESORT * is_last
+        return np.array([self._scores[step] for step in steps])
 
     def has_seen_enough(self, steps: Sequence[Step]) -> bool:
-        scores, deviance = self.scores(steps), self.deviance([step.loss for step in steps])
-        best = int(scores.argmin())
+        scores = self.scores(steps)
+        best, recent = int(scores.argmin()), steps[-1 - _RECENT_STEPS :]
+        first, before, now = self.deviance([steps[0].loss, recent[0].loss, recent[-1].loss])
+        fall = before - now if len(recent) > _RECENT_STEPS else np.inf
         rise, since = scores[-2:].min() - scores[best], len(steps) - 1 - best
-        turned = rise > max(_CLEAR_TURN / max(since, 1), _CLEAR_TURN / 5) * self._price
-        separated = deviance[-1] < max(1e-3 * deviance[0], 1)
-        exhausted = len(steps) > 4 and deviance[-5] - deviance[-1] < 0.5
-        return bool(turned or separated or exhausted)
+        if self._settings.min_gain and not self._refits:
+            # What the deviance can still lose is too little to catch up, or to pay for a gene.
+            if _FALLS_TO_COME * fall < (scores[-1] - scores[best] if since else self._price):
+                return True
+        has_turned = rise > max(_CLEAR_TURN / max(since, 1), _CLEAR_TURN / 5) * self._price
+        is_separated = now < max(1e-3 * first, 1)
+        return bool(has_turned or is_separated or fall < 0.5)
+
+    def _value(self, step: Step) -> float:
+        if self._settings.max_genes and _most_genes(step) > self._settings.max_genes:
+            return np.inf
+        return float(self.deviance(step.criterion_loss) + len(step.features) * self._price)
 
     @property
     def _refits(self) -> bool:

@@ -81,8 +81,8 @@ def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> lis
     converged = all(step.converged for step in path.steps) and solution.converged[:2].all()
     notes = {
         "The fit did not converge, so treat its genes and estimates with care.": not converged,
-        "Its cells are told apart all but perfectly, so the genes hold but the sizes of their "
-        "coefficients mean little.": errors.separated,
+        "Its cells are all but perfectly separated from the others, so the genes hold but the sizes "
+        "of their coefficients mean little.": errors.separated,
         "The standard errors ignore the correlation between neighbours, which could not be "
         "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
     }
