@@ -51,4 +51,9 @@ def read_connectivities(
     graph = graph.maximum(graph.T).tocsr()
     graph.eliminate_zeros()
     graph.sort_indices()
+    if graph.nnz == 0:
+        raise ValueError(
+            f"adata.obsp[{key!r}] has no edges among the cells to fit. "
+            "Pass the connectivity_key of a neighbour graph."
+        )
     return graph

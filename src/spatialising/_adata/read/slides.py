@@ -24,6 +24,11 @@ def read_slides(adata: AnnData, rows: np.ndarray, key: str) -> tuple[np.ndarray,
             "Fill in the missing values, or leave those cells out with mask_obs."
         )
     used = np.bincount(codes, minlength=len(names)) > 0
+    if 1 < len(rows) == used.sum():
+        raise ValueError(
+            f"adata.obs[{key!r}] gives every cell a slide of its own, so none has a neighbour. "
+            "Pass library_key with the column of slides, or False if there is just one."
+        )
     return (used.cumsum(dtype=np.int32) - 1)[codes], [names[i] for i in np.flatnonzero(used)]
 
 
