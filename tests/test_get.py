@@ -106,5 +106,6 @@ def test_a_fold_change_does_not_depend_on_the_group_asked_for(adata):
     sp.tl.ising_select(adata, "domain", max_genes=2, drop_smooth=False)
     alone = sp.get.ising_genes(adata, "domain_2").set_index("gene")["logfoldchanges"]
     assert "marker_0" in set(adata.uns["ising"]["selected_genes"]) - set(alone.index)
-    means = adata.to_df().groupby(adata.obs["domain"] == "domain_2").mean()
-    np.testing.assert_allclose(alone, np.log2(means.iloc[1] / means.iloc[0])[alone.index], 1e-4)
+    means = adata.to_df()[alone.index].groupby(adata.obs["domain"] == "domain_2").mean()
+    assert len(alone)
+    np.testing.assert_allclose(alone, np.log2(means.iloc[1] / means.iloc[0]), 1e-4)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from tools import SELECT, tissue
+from tools import SELECT, SIGNED, tissue
 
 import spatialising as sp
 
@@ -54,6 +54,7 @@ def test_the_names_and_order_of_groups(adata, model, names, rng):
 @few
 @given(sections, models, seeds)
 def test_the_unit_sign_and_origin_of_each_gene(adata, model, rng):
+    model = model | SIGNED  # markers are higher genes, and the test reads values as logarithms
     expected = SELECT(adata, **model)
     unit = pd.Series(rng.choice([-1, 1], 16) * 10 ** rng.uniform(-4, 4, 16), adata.var_names)
     adata.X = (adata.X.toarray() + rng.uniform(-1000, 1000, 16)) * unit.to_numpy()

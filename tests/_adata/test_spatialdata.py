@@ -117,6 +117,7 @@ def test_copy_gives_another_spatialdata():
 
 @pytest.mark.filterwarnings("ignore:Call to deprecated class Scaler")  # in older spatialdata
 @pytest.mark.filterwarnings("ignore:zarr v3 autosharding")  # anndata 0.12, at any write of X
+@pytest.mark.filterwarnings("ignore:.*does not have a Zarr V3 spec")  # scanpy's record arrays
 @pytest.mark.parametrize("options", [{}, {"lambdas": 10}], ids=["genes", "empty"])
 def test_results_survive_writing_and_reading(tmp_path, options):
     sdata = build()

@@ -43,12 +43,16 @@ def test_other_objects_are_refused(fitter, adata):
         fitter(adata, table_key="table")
 
 
-def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(refuses, adata):
+def test_a_key_that_is_taken_or_cannot_be_saved_is_refused(fitter, refuses, adata):
     adata.uns["leiden"] = {"params": {}}
     refuses(adata, "did not write", key_added="leiden")
     refuses(adata, "squidpy's key", key_added="spatial")
-    for key in ("L2/3", "", "..", None):
+    for key in ("L2/3", "", ".."):
         refuses(adata, "could not be saved", key_added=key)
+    if fitter.name == "rank_genes_groups":  # as in scanpy, None means the default
+        assert fitter(adata, key_added=None)
+    else:
+        refuses(adata, "could not be saved", key_added=None)
 
 
 def test_a_function_replaces_only_its_own_result(fitter, refuses, adata):

@@ -18,9 +18,15 @@ from spatialising._matrix.sources.memory import MemorySource
 KINDS = ["backed-csr", "lazy_zarr-csc", "both-dense"]
 
 
+def two_samples():
+    adata = tissue()
+    adata.obs["sample"] = pd.qcut(adata.obsm["spatial"][:, 0], 2, labels=["left", "right"])
+    return adata
+
+
 @cache
 def in_memory():
-    adata = tissue()
+    adata = two_samples()
     return adata, run_every_tool(adata)
 
 
@@ -32,6 +38,8 @@ def checksums(folder):
 def drawn(plot, adata):
     """The texts of a plot, and the values that colour its cells."""
     plt.switch_backend("agg")
+    if plot is sp.pl.by_sample:
+        plot = partial(plot, labels_key="domain", genes=["marker_0"], sample_key="sample")
     plot(adata, show=False)
     axes = plt.gcf().axes
     plt.close("all")
@@ -43,7 +51,7 @@ def drawn(plot, adata):
 @pytest.fixture(scope="module", params=KINDS)
 def finished(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    adata = stored(tissue(), request.param, folder)
+    adata = stored(two_samples(), request.param, folder)
     before = checksums(folder)
     yield adata, run_every_tool(adata)
     assert checksums(folder) == before

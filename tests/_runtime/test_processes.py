@@ -62,6 +62,7 @@ def test_ctrl_c_stops_the_work_and_writes_nothing(tool, selected, monkeypatch):
 
     monkeypatch.setattr("spatialising._adata.read.cells.Cells.graph", read_after_long_work)
     monkeypatch.setattr("spatialising._matrix.Matrix.read", read_after_long_work)
+    monkeypatch.setattr("spatialising._matrix.Matrix.sums", read_after_long_work)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs lack it
     arguments = () if tool.is_follow_up else ("domain",)
     try:

@@ -42,7 +42,8 @@ def test_adjusted_error_is_the_sandwich_of_intercept_and_coupling(section):
     y, graph = np.where(section.obs["domain"] == "domain_0", 1, -1), graph_of(section, 1)
     assert len(np.unique(graph.data)) > 1  # a lattice's tied neighbours share their weight
     design = 2 * np.column_stack([np.ones(900), graph @ y])
-    model = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-10).fit(design, y)
+    model = LogisticRegression(fit_intercept=False, tol=1e-10)
+    model.fit(design, y, sample_weight=1e9)  # which leaves no penalty to speak of
     p = model.predict_proba(design)[:, 1]
     scores, bread = design * (p - (y > 0))[:, None], np.linalg.inv(p * (1 - p) * design.T @ design)
     covariance = bread @ scores.T @ (np.eye(900) + (graph.toarray() > 0)) @ scores @ bread

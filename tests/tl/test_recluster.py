@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from tools import SIGNED
 
 import spatialising as sp
 
@@ -61,7 +62,7 @@ def test_does_not_look_at_the_labels(adata):
     adata = adata[:, genes].copy()
     adata.obs["noise"] = np.random.default_rng(0).integers(3, size=adata.n_obs)
     for labels in ("domain", "noise"):
-        sp.tl.ising_select(adata, labels, lambdas=1e-5, drop_smooth=False, only_positive=False)
+        sp.tl.ising_select(adata, labels, lambdas=1e-5, **SIGNED)
         assert set(adata.uns["ising"]["selected_genes"]) == set(genes)
         found.append(clusters(adata))
     assert adjusted_rand_score(*found) == 1

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tools import SELECT
+from tools import SELECT, SIGNED
 
 import spatialising as sp
 
@@ -19,7 +19,8 @@ def _add_covariates(adata):
 
 
 def test_covariates_enter_as_in_the_model(adata):
-    sp.tl.ising_select(adata, "domain", groups="domain_0", covariates=["depth", "donor"])
+    options = SIGNED | {"groups": "domain_0", "max_beta": 1.5}
+    sp.tl.ising_select(adata, "domain", covariates=["depth", "donor"], **options)
     design = pd.get_dummies(adata.obs[["depth", "donor"]], drop_first=True).to_numpy(float)
     y, graph = (
         np.where(adata.obs["domain"] == "domain_0", 1, -1),
@@ -51,8 +52,13 @@ def test_only_constant_covariates_are_none(adata):
 def test_a_level_that_one_comparison_lacks_is_dropped_there(adata):
     adata.obs.loc[(adata.obs["domain"] == "domain_2") & (adata.obs["depth"] > 2), "donor"] = "d"
     options = {"reference": "domain_0", "covariates": "donor"}
-    alone, together = SELECT(adata, groups="domain_1", **options), SELECT(adata, **options)
-    assert {key: together[key] for key in alone} == pytest.approx(alone, abs=5e-3)
+    others = adata[adata.obs["domain"] != "domain_2"].copy()
+    others.obs["domain"] = others.obs["domain"].cat.remove_unused_categories()
+    # Between just two groups, lower genes count too.
+    options["only_positive"] = False
+    together = {key: v for key, v in SELECT(adata, **options).items() if key[0] == "domain_1"}
+    assert len(together) > 1
+    SELECT.assert_same(together, SELECT(others, **options))
 
 
 @pytest.mark.parametrize(("key", "bad"), [("depth", np.nan), ("depth", np.inf), ("donor", None)])

@@ -84,9 +84,14 @@ def test_the_chosen_values_are_read_and_inherited(tool, adata, clean, where):
     tool.assert_same(tool(adata, **options), clean)
 
 
-def test_raw_is_ignored_unless_asked_for(tool, adata, clean):
+def test_raw_is_read_by_default_only_where_scanpy_reads_it(tool, adata, clean):
     adata.raw = AnnData(np.full(adata.shape, np.nan), var=adata.var)
-    tool.assert_same(tool(adata), clean)
+    if tool.name == "rank_genes_groups":
+        with pytest.raises(ValueError, match=r"raw\.X has NaN"):
+            tool(adata)
+        tool.assert_same(tool(adata, use_raw=False), clean)
+    else:
+        tool.assert_same(tool(adata), clean)
 
 
 def test_the_extra_genes_of_raw_are_reported_in_uns(adata):
@@ -104,14 +109,16 @@ def test_the_extra_genes_of_raw_are_reported_in_uns(adata):
 @pytest.mark.filterwarnings("ignore:zero-centering a sparse")
 def test_scaling_changes_only_the_units(tool, adata, clean):
     sd = pd.Series(adata.X.toarray().std(axis=0, ddof=1), adata.var_names)
+    # The test undoes logarithms, but not centred ones, and clustering takes the units as they are.
+    if tool.name in ("rank_genes_groups", "recluster"):
+        shifted = adata.copy()
+        shifted.X = adata.X.toarray() / (sd.to_numpy() if tool.name == "recluster" else 1) - 1
+        clean = tool(shifted)
     sc.pp.scale(adata)
     found = tool(adata)
     if tool is SELECT:
         found = {key: v / sd[key[1]] if key[1:] else v for key, v in found.items()}
-    if tool.name == "recluster":  # it clusters the values as they are, so their units count
-        assert found["ari",] > 0.4
-    else:
-        tool.assert_same(found, clean)
+    tool.assert_same(found, clean)
 
 
 def test_raw_counts_fit_with_a_hint(tool, adata, scanpy_log):
@@ -119,7 +126,8 @@ def test_raw_counts_fit_with_a_hint(tool, adata, scanpy_log):
     assert "raw counts" not in scanpy_log()
     adata.X = adata.X.expm1().rint()
     assert tool(adata)
-    assert ("raw counts" in scanpy_log()) != (tool.name == "ising_predict")  # it normalises them
+    normalises = tool.name in ("ising_predict", "rank_genes_groups")
+    assert ("raw counts" in scanpy_log()) != normalises
 
 
 def test_constant_genes_change_nothing_and_twins_count_once(tool, adata):
@@ -127,9 +135,15 @@ def test_constant_genes_change_nothing_and_twins_count_once(tool, adata):
     values[:, -3:] = np.column_stack([values[:, 0], np.zeros(300), np.full(300, 0.1)])
     adata.X = values
     found = tool(adata)
-    assert not {name for key in found for name in key} & set(adata.var_names[-2:])
+    constant = [value for key, value in found.items() if set(key) & set(adata.var_names[-2:])]
+    twins = [found.get(("domain_0", gene)) for gene in adata.var_names[[0, -3]]]
     assert np.isfinite(list(found.values())).all()
-    assert not {("domain_0", "marker_0"), ("domain_0", adata.var_names[-3])} <= set(found)
+    if tool.name == "rank_genes_groups":  # it lists every gene
+        assert constant == [0] * 6
+        assert twins[0] == pytest.approx(twins[1])
+    else:
+        assert not constant
+        assert None in twins
 
 
 def test_more_genes_than_cells(tool):
@@ -177,7 +191,7 @@ def test_a_bad_choice_of_values_is_refused(refuses, adata):
     refuses(adata[:, []].copy(), "no genes|holds nothing")
     adata.raw = adata.copy()
     refuses(adata, "either layer or use_raw", use_raw=True, layer="logged")
-    adata.X = None
+    adata.X = adata.raw = None
     refuses(adata, "X is empty.*'logged'")
 
 

@@ -206,7 +206,12 @@ def test_perfect_separation_gives_finite_results(tool, separated):
     options = {"test": np.arange(300) % 3 == 0} if tool.name == "score_panel" else {}
     outcome = tool(separated, **options)
     assert outcome
-    assert np.isfinite(list(outcome.values())).all()
+    values = list(outcome.values())
+    if tool.name == "ising_beta":  # the plain coupling has no ridge, and says when it is infinite
+        table = separated.uns["ising_beta"]["groups"]
+        assert list(np.isinf(values)) == list(table["note"].str.contains("No finite estimate"))
+        values = table[["beta_adjusted", "beta_adjusted_se"]].to_numpy()
+    assert np.isfinite(values).all()
 
 
 @pytest.mark.parametrize("multiclass", ["ovr", "potts"])
@@ -216,4 +221,6 @@ def test_perfect_separation_gives_finite_estimates_and_a_note(separated, multicl
     assert np.isfinite(result["groups"][["beta", "beta_se", "lambda"]]).all(axis=None)
     assert np.isfinite(result["coefficients"][["coef", "se"]]).all(axis=None)
     assert adata.obs["ising_prob"].between(0, 1).all()
-    assert result["groups"]["note"].str.contains("separat").all()
+    # What neighbours alone separate leaves the genes' coefficients sound, and needs no alarm.
+    by_a_gene = isinstance(separated.X, np.ndarray)
+    assert list(result["groups"]["note"].str.contains("separated")) == [by_a_gene] * 3

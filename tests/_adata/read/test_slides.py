@@ -150,10 +150,9 @@ def test_a_masked_slide_raises_no_alarm(stacked):
     assert SELECT(stacked, mask_obs=first) == pytest.approx(SELECT(stacked[first].copy()), abs=5e-3)
 
 
-@pytest.mark.needs("k")
 def test_a_slide_for_each_cell_is_refused(refuses, stacked):
     stacked.obs["cell"] = stacked.obs_names
-    refuses(stacked, "no edges", library_key="cell")
+    refuses(stacked, "every cell a slide of its own", library_key="cell")
 
 
 def test_bad_slides_are_refused(refuses, stacked):

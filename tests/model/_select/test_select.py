@@ -3,6 +3,7 @@ import pytest
 import reference
 from reference import against_zero, example
 from scipy import optimize, sparse
+from tools import SIGNED
 
 import spatialising as sp
 from spatialising._matrix import Matrix
@@ -113,16 +114,18 @@ def test_a_separating_gene_gives_finite_estimates_and_a_note():
     assert "separated" in fit.note
 
 
-def test_the_bound_keeps_out_smooth_genes_however_many_cells_there_are():
+def test_the_defaults_keep_out_smooth_genes_however_many_cells_there_are():
     def decoys(adata, **options):
         sp.tl.ising_select(adata, "domain", 6, **options)
         chosen = adata.var["kind"][adata.var["ising_selected"]]
         assert (chosen == "marker").sum() >= 6
         return (chosen == "decoy").sum()
 
-    for n in (2000, 16_000):
+    for n in (16_000, 2000):
         adata = sp.sim.tissue(n, 130, n_decoys=100)
-        assert 4 * decoys(adata) <= decoys(adata, max_beta=0)
+        by_lasso = decoys(adata, max_beta=0, **SIGNED)
+        assert 10 * decoys(adata) <= by_lasso
+    assert 4 * decoys(adata, **SIGNED) <= by_lasso  # among few cells the neighbours alone do much
 
 
 def test_groups_fitted_together_get_what_they_get_alone():
