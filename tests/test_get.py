@@ -33,11 +33,12 @@ def test_fold_changes_and_fractions_are_scanpys(adata, reference, base):
     np.testing.assert_allclose(ours[DESCRIPTIVE], theirs.loc[ours.index, DESCRIPTIVE], atol=1e-4)
 
 
-def test_counts_give_the_ratio_of_their_means_and_centred_values_nothing(adata):
+def test_counts_give_the_ratio_of_mean_shares_and_centred_values_nothing(adata):
     adata.layers["counts"] = adata.X.expm1().rint().minimum(20)
     sp.tl.ising_select(adata, "domain", layer="counts")
     found = sp.get.ising_genes(adata, "domain_0").set_index("gene")["logfoldchanges"]
-    means = adata.to_df("counts").groupby(adata.obs["domain"] == "domain_0").mean()
+    counts = adata.to_df("counts")
+    means = counts.div(counts.sum(axis=1), axis=0).groupby(adata.obs["domain"] == "domain_0").mean()
     np.testing.assert_allclose(found, np.log2(means.iloc[1] / means.iloc[0])[found.index], 1e-4)
     adata.layers["counts"] = adata.layers["counts"].toarray() - 1
     assert sp.get.ising_genes(adata)[DESCRIPTIVE].isna().all(axis=None)

@@ -153,3 +153,37 @@ def test_bad_options_are_refused_and_change_nothing(adata, options, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         sp.tl.rank_genes_groups(adata, "domain", **options)
     assert snapshot(adata) == before
+
+
+@pytest.mark.parametrize("reference", ["rest", "domain_1"])
+def test_groups_come_in_the_order_asked_for(adata, reference):
+    every = sp.tl.rank_genes_groups(adata, "domain", reference=reference, copy=True)
+    asked = ["domain_2", "domain_0"]
+    sp.tl.rank_genes_groups(adata, "domain", groups=asked, reference=reference)
+    found, expected = (a.uns["rank_genes_groups"]["names"] for a in (adata, every))
+    assert list(found.dtype.names) == asked
+    assert [list(found[group]) for group in asked] == [list(expected[group]) for group in asked]
+
+
+@pytest.mark.parametrize("reference", ["rest", "domain_1"])
+@pytest.mark.parametrize("kind", ["counts", "as given"])
+def test_a_selections_fold_changes_are_the_tests(adata, kind, reference):
+    counts = adata.X.expm1().rint().toarray()
+    # Shares are as small as logarithms; only the totals over all genes tell them apart.
+    adata.X = counts if kind == "counts" else 15 * counts / counts.sum(axis=1, keepdims=True)
+    sp.tl.rank_genes_groups(adata, "domain", reference=reference)
+    sp.tl.ising_select(adata, "domain", reference=reference)
+    assert adata.uns["rank_genes_groups"]["params"]["scale"] == kind
+    ours = sp.get.ising_genes(adata, "domain_2").set_index("gene")
+    ranked = sc.get.rank_genes_groups_df(adata, "domain_2").set_index("names").loc[ours.index]
+    assert len(ours)
+    for column in ("logfoldchanges", "pvals_adj"):
+        np.testing.assert_allclose(ours[column], ranked[column], 1e-4)
+
+
+def test_fractions_that_could_not_be_saved_get_a_warning(adata, scanpy_log):
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories({"domain_0": "L2/3"})
+    sp.tl.rank_genes_groups(adata, "domain")
+    assert "L2/3" not in scanpy_log()
+    sp.tl.rank_genes_groups(adata, "domain", pts=True)
+    assert "'L2/3'. Before saving" in scanpy_log()

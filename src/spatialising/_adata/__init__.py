@@ -25,7 +25,7 @@ from .read.covariates import covariate_keys, read_covariates
 from .read.expression import Expression, read_expression
 from .read.labels import Labels, group_name
 from .read.positions import read_positions
-from .results.notes import group_note, log_selection
+from .results.notes import group_note, log_selection, ranking_notes
 from .results.ranking import write_ranking
 from .results.schema import params, table
 from .results.selection import GroupFit, check_inputs_survive, write_selection
@@ -60,6 +60,7 @@ __all__ = [
     "not_found",
     "params",
     "progress_bar",
+    "ranking_notes",
     "read_cells",
     "read_column",
     "read_comparisons",

@@ -73,14 +73,7 @@ def by_sample(
         use_raw = layer is None and adata.raw is not None
     with scanpy_threads(None):
         # All genes are read: they tell what the values are, and make up a cell's total.
-        expression = read_expression(
-            adata,
-            labels.rows,
-            layer=layer,
-            use_raw=use_raw,
-            check_values=False,
-            hint_at_counts=False,
-        )
+        expression = read_expression(adata, labels.rows, layer=layer, use_raw=use_raw)
         if not isinstance(genes, Mapping):
             genes = dict.fromkeys(labels.tested, expression.names[expression.find(genes)])
         columns = {group_name(group): expression.find(own) for group, own in genes.items()}

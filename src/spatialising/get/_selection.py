@@ -62,9 +62,9 @@ def ising_genes(
     `pvals_adj`, `kept_out`
         The marker test's adjusted p-value, and whether the test barred the gene from selection.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
-        The log2 fold change and the fractions of cells that express the gene, from the values now
-        in the object. They are NaN for a gene that has been centred or removed. Values are
-        taken as logarithms unless the selected genes hold only whole numbers, or one above 25.
+        The log2 fold change and the fractions of cells that express the gene, as
+        `sp.tl.rank_genes_groups` gives them for the values now in the object. They are NaN for a
+        gene that has been removed, and if any value is negative, as after scaling.
     `frequency`
         Only after `sp.tl.ising_stability`: how often resamples selected the gene for the group.
 

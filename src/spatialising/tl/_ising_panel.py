@@ -141,11 +141,10 @@ def ising_panel(
         graph = cells.graph(k) if cells.has_space else None
         design = read_covariates(target.adata, covariates, cells)
         source: dict[str, Any] = {"layer": layer, "use_raw": use_raw}
-        unread: dict[str, Any] = {"check_values": False, "hint_at_counts": False}
-        candidates = read_expression(
-            target.adata, cells.rows, mask_var=mask_var, **source, **unread
-        )
-        expression = read_genes(target.adata, cells.rows, keep, candidates.names, **source)
+        candidates = read_expression(target.adata, cells.rows, mask_var=mask_var, **source)
+        expression = read_genes(
+            target.adata, cells.rows, keep, candidates.names, **source
+        ).checked()
         available = np.count_nonzero(
             (expression.matrix.moments.sd > 0) | expression.names.isin(keep)
         )
@@ -166,6 +165,7 @@ def ising_panel(
             covariates=design,
             progress=progress,
         )
+        expression.warn_of_counts(expression.scale.kind)  # now it costs no pass
 
     for group, note in cells.skipped.items():
         log("warning", f"group {group!r}: {note}")

@@ -206,10 +206,11 @@ def ising_select(
         graphs = [comparison.cells.graph(k) for comparison in comparisons]
         expression = read_expression(
             target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
-        )
+        ).checked()
         fits: dict[str, GroupFit] = {}
         notes = dict(cells.skipped)
         tests = compare_all(to_test(comparisons, multiclass), expression)
+        expression.warn_of_counts(tests[0].scale)
         for done, (comparison, graph, test) in enumerate(
             zip(comparisons, graphs, tests, strict=True)
         ):

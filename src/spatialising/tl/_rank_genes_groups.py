@@ -11,6 +11,7 @@ from spatialising._adata import (
     Target,
     covariate_keys,
     log,
+    ranking_notes,
     read_cells,
     read_comparisons,
     read_expression,
@@ -19,7 +20,7 @@ from spatialising._adata import (
 )
 from spatialising.model._checks import as_count
 
-from ._compare import compare_all, notes_of
+from ._compare import compare_all
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -136,20 +137,15 @@ def rank_genes_groups(
         )
         comparisons = read_comparisons(target, cells, covariates, sample_key)
         expression = read_expression(
-            target.adata,
-            cells.rows,
-            layer=layer,
-            use_raw=use_raw,
-            mask_var=mask_var,
-            check_values=False,
-            hint_at_counts=False,
+            target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
         )
         tests = compare_all(comparisons, expression)
 
     notes = cells.skipped
     for comparison, test in zip(comparisons, tests, strict=True):
-        notes |= notes_of(comparison, test)
+        notes |= ranking_notes(comparison, test)
     layout: dict[str, Any] = {
+        "asked": groups,
         "n_genes": n_genes,
         "rankby_abs": rankby_abs,
         "pts": pts,

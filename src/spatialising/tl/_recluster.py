@@ -91,7 +91,7 @@ def recluster(
     if wanted > len(labels.rows):
         raise ValueError(f"n_clusters={wanted} is more than the {len(labels.rows)} cells.")
     with scanpy_threads(n_jobs):
-        expression = selection.expression(genes)
+        expression = selection.expression(genes).checked()
         X = expression.matrix.read(expression.find(sorted(genes))).toarray(order="F")
         found = cluster(X, n_clusters=wanted, resolution=resolution, rng=generator)
     count = int(found.codes.max()) + 1

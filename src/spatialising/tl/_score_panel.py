@@ -135,6 +135,7 @@ def score_panel(
     with scanpy_threads(n_jobs), progress_bar("scoring panels") as progress:
         every = [gene for by_fold in lists.values() for genes in by_fold for gene in genes]
         expression = read_genes(target.adata, cells.rows, every, layer=layer, use_raw=use_raw)
+        expression.warn_of_counts(expression.scale.kind)
         columns = [list(map(expression.find, by_fold)) for by_fold in lists.values()]
         counts = cross_validate(expression.matrix, cells.codes, order, masks, columns, progress)
 

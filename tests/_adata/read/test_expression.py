@@ -220,9 +220,9 @@ def test_reading_does_not_copy_x(storage):
     values = np.random.default_rng(0).random((12_000, 400), np.float32)
     adata, rows, mask = AnnData(storage(values)), np.arange(5, 12_000), np.arange(400) > 5
     with threads(1):
-        read_expression(adata, rows, mask_var=mask)  # compiles
+        read_expression(adata, rows, mask_var=mask).checked()  # compiles
         tracemalloc.start()
-        read_expression(adata, rows, mask_var=mask)
+        read_expression(adata, rows, mask_var=mask).checked()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < values.nbytes / 2

@@ -95,16 +95,6 @@ class Cells(Labels):
             connectivities=None if given is None else given[subset][:, subset],
         )
 
-    def comparisons(self) -> list[tuple[np.ndarray, list[str]]]:
-        """Each set of cells that is fitted together, with the groups that are tested on it."""
-        if self.reference is None:
-            return [(np.arange(len(self.rows)), self.tested)]
-        in_reference = self.signs(self.reference) > 0
-        return [
-            (np.flatnonzero(in_reference | (self.signs(group) > 0)), [group])
-            for group in self.tested
-        ]
-
     def join_graphs(self, parts: list[tuple[np.ndarray, sparse.csr_array]]) -> sparse.csr_array:
         """The union of graphs on subsets of these cells. A shared edge keeps its largest weight."""
         spread = (_spread(graph, subset, len(self.rows)) for subset, graph in parts)

@@ -48,6 +48,24 @@ class Expression:
         refuse_bad_values(self.matrix, self.log_base, self.where, self.names)
         return sums
 
+    def checked(self) -> Self:
+        """Refuse values that no fit survives, from the moments that a fit needs anyway."""
+        if len(bad := self.names[~self.matrix.moments.finite]):
+            raise ValueError(
+                f"{self.where} has NaN or infinite values in {len(bad)} of its genes: "
+                f"{listing(bad)}. Fill them in, or leave those genes out with mask_var."
+            )
+        return self
+
+    def warn_of_counts(self, kind: str) -> None:
+        """For a model that takes the values as they are, once their `Scale.kind` is known."""
+        if kind == "counts":
+            log(
+                "warning",
+                f"{self.where} seems to hold raw counts, which vary with each cell's depth. "
+                "Normalise and logarithmise it first, with sc.pp.normalize_total and sc.pp.log1p.",
+            )
+
     def take(self, subset: np.ndarray) -> Self:
         """Some of the cells, by ascending index."""
         is_whole = len(subset) == self.matrix.shape[0]
@@ -74,10 +92,8 @@ def read_expression(
     layer: str | None = None,
     use_raw: bool | None = False,
     mask_var: Any = None,
-    check_values: bool = True,
-    hint_at_counts: bool = True,
 ) -> Expression:
-    """Read and check the expression. Call it inside the thread pool: it makes the first pass."""
+    """Find the expression and check its names. No value is read until a statistic asks."""
     values, var, where = expression_source(adata, layer, use_raw)
     names = axis_names(var)
     for index in (names, axis_names(adata.var)):
@@ -104,26 +120,13 @@ def read_expression(
         rows=None if len(rows) == adata.n_obs else rows,
         columns=None if keep.all() else np.flatnonzero(keep),
     )
-    names = names[keep]
-    if check_values and not matrix.moments.finite.all():
-        bad = names[~matrix.moments.finite]
-        raise ValueError(
-            f"{where} has NaN or infinite values in {len(bad)} of its genes: {listing(bad)}. "
-            "Fill them in, or leave those genes out with mask_var."
-        )
-    if hint_at_counts and matrix.moments.is_counts:
-        log(
-            "warning",
-            f"{where} seems to hold raw counts. Normalise and logarithmise it first, with "
-            "sc.pp.normalize_total and sc.pp.log1p, or genes may be selected for depth alone.",
-        )
     settings = {
         "layer": layer,
         "use_raw": bool(use_raw),
         "mask_var": mask_var if isinstance(mask_var, str | None) else "<array>",
     }
     log_base = in_memory(adata.uns.get("log1p", {})).get("base")
-    return Expression(matrix, names, axis_names(adata.var), settings, where, log_base)
+    return Expression(matrix, names[keep], axis_names(adata.var), settings, where, log_base)
 
 
 def expression_source(

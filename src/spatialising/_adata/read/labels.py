@@ -45,6 +45,16 @@ class Labels:
         """+1 for the cells of `group` and -1 for all others."""
         return np.where(self.codes == self.groups.index(group), np.int8(1), np.int8(-1))
 
+    def comparisons(self) -> list[tuple[np.ndarray, list[str]]]:
+        """Each set of cells that is fitted together, with the groups that are tested on it."""
+        if self.reference is None:
+            return [(np.arange(len(self.rows)), self.tested)]
+        in_reference = self.signs(self.reference) > 0
+        return [
+            (np.flatnonzero(in_reference | (self.signs(group) > 0)), [group])
+            for group in self.tested
+        ]
+
 
 def group_name(value: object) -> str:
     """The string that stands for a label: 1, 1.0 and "1" are one group."""

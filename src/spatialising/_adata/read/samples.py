@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from spatialising._adata.frames import listing, read_column
+from spatialising._matrix import Sums
 from spatialising.model._markers.replicates import (
     MIN_CELLS,
     Replicates,
@@ -17,6 +18,7 @@ from spatialising.model._markers.replicates import (
     find_replicates,
     holds_both,
 )
+from spatialising.model._markers.samples import Totals
 
 from .cells import Cells
 from .covariates import covariate_keys, read_covariates
@@ -52,6 +54,12 @@ class Samples:
     def n_obs(self) -> dict[str, np.ndarray]:
         """For each group, the cells on its two sides in each sample."""
         return dict(zip(self.labels.groups, _sides(self.sizes, self.labels), strict=True))
+
+    def totals(self, sums: Sums) -> Iterator[tuple[str, Totals]]:
+        """Each group with its two sides, from `sums` whose groups are the `classes`."""
+        sides = zip(self.sides(sums.shares), self.sides(sums.squared_shares), strict=True)
+        for (group, n), parts in zip(self.n_obs.items(), sides, strict=True):
+            yield group, Totals(n[..., None], *parts)
 
     @property
     def units(self) -> np.ndarray:

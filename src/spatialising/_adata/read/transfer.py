@@ -153,15 +153,7 @@ def _read_side(
         slide_names=names,
         settings=settings,
     )
-    expression = read_expression(
-        adata,
-        rows,
-        layer=layer,
-        use_raw=use_raw,
-        mask_var=mask_var,
-        check_values=False,
-        hint_at_counts=False,
-    )
+    expression = read_expression(adata, rows, layer=layer, use_raw=use_raw, mask_var=mask_var)
     return Side(cells, expression)
 
 

@@ -69,7 +69,7 @@ def read_noisy_labels(
     groups, genes = pd.Index(sorted(cells.groups)), pd.Index(sorted(set(markers["gene"])))
     X = sparse.csc_array((len(order), 0), dtype=np.float32)
     if len(genes):
-        expression = selection.expression(genes)
+        expression = selection.expression(genes).checked()
         X = expression.matrix.read(expression.find(genes)).tocsr()[order].tocsc()
     selected = np.zeros((len(groups), len(genes)), bool)
     selected[_places(markers, groups, genes)] = True

@@ -1,4 +1,4 @@
-"""What a selection tells its user in words: each group's note, and the log."""
+"""What a test or a selection tells its user in words: each group's note, and the log."""
 
 from typing import TYPE_CHECKING
 
@@ -7,11 +7,27 @@ import pandas as pd
 
 from spatialising._adata.read.comparisons import Comparison
 from spatialising._runtime.scanpy_settings import log
+from spatialising.model._markers.result import MarkerTest
 
 from .selection import GroupFit
 
 if TYPE_CHECKING:
     from spatialising.model._select.settings import Settings
+
+_USUAL_FDR = 0.05  # the ranking has no threshold of its own, and most users apply this one
+
+
+def ranking_notes(comparison: Comparison, test: MarkerTest) -> dict[str, str]:
+    """Why a group has no genes, where it is the design and not the expression."""
+    if (samples := comparison.samples) is None:
+        return comparison.untestable
+    passes = dict(zip(comparison.tested, map(np.any, test.pvals_adj <= _USUAL_FDR), strict=True))
+    empty = {
+        group: f"No gene passes, but all are still ranked. {samples.too_few_note(group)}"
+        for group in passes
+        if not passes[group]
+    }
+    return empty | comparison.untestable
 
 
 def group_note(
@@ -48,7 +64,8 @@ def _why_empty(group: GroupFit, names: pd.Index, settings: "Settings") -> str:
     has_genes = (fit.path.coef != 0).sum(axis=1) > 0
     if settings.lambdas is not None and not has_genes.any():
         return "the given lambdas are too large to let one in. Try smaller ones"
-    if has_genes.any() and np.isinf(fit.criterion[has_genes]).all():
+    # In a joint fit, another group can reach the limit before this one has any gene.
+    if np.isinf(fit.criterion).any() and np.isinf(fit.criterion[has_genes]).all():
         return f"every λ that lets one in exceeds max_genes={settings.max_genes}"
     advice = ". A lower max_beta leaves more to the genes" if fit.at_bound else ""
     return f"none adds enough to the rest of the model to pay its price{advice}"

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spatialising._adata.frames import listing
 from spatialising._adata.read.cells import Cells
 from spatialising._adata.read.expression import Expression
+from spatialising._adata.read.labels import group_name
 from spatialising._adata.target import Target
+from spatialising._runtime.scanpy_settings import log
 from spatialising.model._markers.result import MarkerTest
 
 from .schema import params, table
@@ -23,17 +26,20 @@ def write_ranking(
     notes: dict[str, str],
     settings: dict[str, Any],
     *,
+    asked: Any,
     n_genes: int | None,
     rankby_abs: bool,
     pts: bool,
     corr_method: str,
 ) -> Any:
-    """Replace the table under `key`."""
-    groups = [cells.groups[code] for test in tests for code in test.groups]
+    """Replace the table under `key`. The groups come in the order `asked` for, as in scanpy."""
+    tested = [cells.groups[code] for test in tests for code in test.groups]
+    listed = map(group_name, asked) if pd.api.types.is_list_like(asked, allow_sets=False) else ()
+    groups = [group for group in dict.fromkeys([*listed, *tested]) if group in tested]
     names = expression.names.to_numpy(object)
 
     def stacked(field: str) -> np.ndarray:
-        return np.vstack([getattr(test, field) for test in tests])
+        return np.vstack([getattr(test, field) for test in tests])[list(map(tested.index, groups))]
 
     scores, pvals = stacked("scores").astype(np.float32), stacked("pvals")
     order = np.argsort(-(abs(scores) if rankby_abs else scores), kind="stable")[:, :n_genes]
@@ -58,6 +64,12 @@ def write_ranking(
             result["pts_rest"] = pd.DataFrame(stacked("pts_rest").T, names, groups)
         else:
             result["pts"][cells.reference] = tests[0].pts_rest[0]
+        if slashed := [group for group in result["pts"] if "/" in group]:
+            log(
+                "warning",
+                f"pts=True names a column after each group, and anndata may refuse to save the '/' "
+                f"of {listing(slashed)}. Before saving, rename them or run again without pts.",
+            )
     if notes:
         result["notes"] = table(group=notes, note=notes.values())
     settings = cells.settings | expression.settings | settings

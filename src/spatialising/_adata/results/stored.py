@@ -113,7 +113,7 @@ class Selection:
             return adata.raw is not None
         return has_x(adata) if layer is None else layer in adata.layers
 
-    def expression(self, genes: Any, *, check_values: bool = True) -> Expression:
+    def expression(self, genes: Any) -> Expression:
         """The present values of some genes in the selection's layer, in the order of `var`."""
         adata, use_raw = self.target.adata, bool(self.params["use_raw"])
         if reason := _why_genes_differ(adata, self.result, genes):
@@ -126,13 +126,11 @@ class Selection:
             layer=self.params.get("layer"),
             use_raw=use_raw,
             mask_var=gene_names(adata, self.result).isin(genes),
-            check_values=check_values,
-            hint_at_counts=False,
         )
 
     def candidates(self) -> Expression:
         """Every gene that the selection chose from, for a follow-up that selects again."""
-        expression = self.expression(self.result["tested_genes"])
+        expression = self.expression(self.result["tested_genes"]).checked()
         if not np.isclose(shape_of(expression), self.result["fingerprint"]["expression"], 1e-4):
             raise StaleResultError(_stale(self.key, "the expression values have changed"))
         return expression
