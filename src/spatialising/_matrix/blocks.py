@@ -48,12 +48,14 @@ class DenseBlock:
         values = values if columns is None else values.take(columns, axis=1)
         return DenseBlock(values.astype(float_type(values.dtype), copy=False))
 
-    def as_runs(self) -> "SparseBlock":
-        """The same as CSR, with its zeros stored."""
-        n, d = self.values.shape
-        bounds = (d * (np.arange(n)[:, None] + [0, 1])).astype(np.uint64)
-        indices = np.tile(np.arange(d, dtype=np.uint32), n)
-        return SparseBlock(bounds, indices, self.values.ravel(), d, True)
+    def as_rows(self) -> "SparseBlock":
+        """The same as CSR."""
+        values = np.ascontiguousarray(self.values)
+        pointers, room = np.zeros(len(values) + 1, np.uint64), np.count_nonzero(values != 0) + 1
+        indices, kept = np.empty(room, np.uint32), np.empty(room, values.dtype)
+        kernels.compress(values, pointers[1:], indices, kept)
+        bounds = np.column_stack([pointers[:-1], pointers[1:]])
+        return SparseBlock(bounds, indices[:-1], kept[:-1], values.shape[1], True)
 
     def power_sums(self) -> PowerSums:
         values = np.ascontiguousarray(self.values)
@@ -111,14 +113,15 @@ class SparseBlock:
             block = block._packed(np.arange(self.run_length) if within is None else within)
         return replace(block, values=np.ascontiguousarray(block.values, dtype))
 
-    def as_runs(self) -> "SparseBlock":
-        """The same without repeated entries."""
-        if kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1)):
-            return SparseBlock(*_runs(self.to_scipy()), self.shape[0], by_rows=False)
-        return self
+    def as_rows(self) -> "SparseBlock":
+        """The same as CSR, without repeated entries."""
+        if self.by_rows and not self._has_repeats():
+            return self
+        return SparseBlock(*_runs(self.to_scipy().tocsr()), self.shape[1], by_rows=True)
 
     def power_sums(self) -> PowerSums:
-        runs, table = self.as_runs(), aligned_zeros((self.shape[1], 8), np.float64)
+        runs = self.as_rows() if self._has_repeats() else self
+        table = aligned_zeros((self.shape[1], 8), np.float64)
         kernels.sparse_power_sums(*runs.parts, runs.by_rows, table)
         shift, sums = table[:, 5].copy(), table[:, :5].T.copy()
         n_entries, zeros = sums[0].astype(np.int64), self.shape[0] - sums[0]
@@ -154,6 +157,9 @@ class SparseBlock:
     @property
     def parts(self) -> tuple[np.ndarray, ...]:
         return self.bounds, self.indices, self.values
+
+    def _has_repeats(self) -> bool:
+        return kernels.has_repeats(self.bounds, self.indices, np.full(self.run_length, -1))
 
     def _packed(self, within: np.ndarray) -> "SparseBlock":
         """A copy that holds only the places `within` each run."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numba.extending import register_jitable
 
 from spatialising._runtime.compile import kernel
 from spatialising._runtime.lanes import LANES, largest, load, prefetch, store, zeros
@@ -16,6 +17,15 @@ from spatialising._runtime.lanes import LANES, largest, load, prefetch, store, z
 TILE = 2048  # rows whose lanes stay close to the processor
 
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
+_A_LINE, _AHEAD = np.uint64(16), np.uint64(128)  # entries
+
+
+@register_jitable(inline="always")
+def prefetch_ahead(entries: np.ndarray, bounds: np.ndarray, run: int) -> None:
+    """Ask for the start of a later run: the processor cannot foresee runs that are out of order."""
+    ahead = min(run + 3, len(bounds) - 1)
+    for k in range(bounds[ahead, 0], min(bounds[ahead, -1], bounds[ahead, 0] + _AHEAD), _A_LINE):
+        prefetch(entries, k)
 
 
 @cache
@@ -152,6 +162,8 @@ def keep_entries(
     """Copy the entries whose `new_index` is not negative. `found` is longer than any run."""
     n = np.uint64(0)
     for i in range(len(bounds)):
+        prefetch_ahead(indices, bounds, i)
+        prefetch_ahead(values, bounds, i)
         count = np.uint64(0)
         for k in range(bounds[i, 0], bounds[i, -1]):
             found[count] = k
@@ -160,6 +172,17 @@ def keep_entries(
             out_indices[n], out_values[n] = new_index[indices[k]], values[k]
             n += _ONE
         out_ends[i] = n
+
+
+@kernel
+def compress(dense: np.ndarray, ends: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
+    """Copy the entries that are not zero, row by row. There must be room for one more."""
+    n = np.uint64(0)
+    for i in range(dense.shape[0]):
+        for j in range(dense.shape[1]):
+            indices[n], values[n] = j, dense[i, j]
+            n += np.uint64(dense[i, j] != 0)
+        ends[i] = n
 
 
 @kernel
@@ -202,6 +225,7 @@ def dense_power_sums(values: np.ndarray, shift: np.ndarray, out: np.ndarray) -> 
 def has_repeats(bounds: np.ndarray, indices: np.ndarray, last_run: np.ndarray) -> bool:
     """Whether any run holds an index twice. `last_run` starts at −1, one for each index."""
     for i in range(len(bounds)):
+        prefetch_ahead(indices, bounds, i)
         start, stop, one = bounds[i, 0], bounds[i, -1], np.uint64(1)
         descents = 0
         for k in range(start + one, stop):

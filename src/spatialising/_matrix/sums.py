@@ -10,6 +10,7 @@ from spatialising._runtime.compile import kernel
 from spatialising._runtime.lanes import LANES, load, store
 
 from .blocks import Block, SparseBlock
+from .kernels import prefetch_ahead
 from .scale import Scale, Survey
 
 
@@ -38,9 +39,7 @@ class Part(NamedTuple):
 
 
 def survey_block(block: Block) -> Survey:
-    runs = block.as_runs()
-    totals, peaks = np.zeros((2, runs.shape[0]))
-    return Survey(totals, peaks, *_survey(*runs.parts, runs.by_rows, totals, peaks))
+    return _survey_rows(block.as_rows())
 
 
 def sum_block(
@@ -52,8 +51,8 @@ def sum_block(
     block: Block,
 ) -> Part:
     """`classes` and `weights` are (rows, ways). Without `totals`, the block's own serve."""
-    runs: SparseBlock = block.as_runs()
-    survey, (n, d) = survey_block(runs), runs.shape
+    runs = block.as_rows()
+    survey, (n, d) = _survey_rows(runs), runs.shape
     factors = np.ones(n)
     if scale.kind == "counts":
         factors /= np.maximum(survey.totals if totals is None else totals, 1)
@@ -63,7 +62,7 @@ def sum_block(
     shares = np.zeros(int(np.diff(runs.bounds).max(initial=0)) + LANES, runs.values.dtype)
     exponent = runs.values.dtype.type(np.log(scale.log_base) * (scale.kind == "logarithms"))
     rows = factors, class_of, np.ascontiguousarray(weights, by_class.dtype), group_of
-    _add(*runs.parts, runs.by_rows, exponent, shares, *rows, by_class, by_group, powers)
+    _add(*runs.parts, exponent, shares, *rows, by_class, by_group, powers)
     return Part(survey, classes, by_class, groups, by_group.reshape(len(groups), -1), powers)
 
 
@@ -91,6 +90,15 @@ def join_surveys(n: int, parts: Sequence[tuple[slice | np.ndarray, Survey]]) -> 
     return Survey(totals, peaks, *flags)
 
 
+def _survey_rows(runs: SparseBlock) -> Survey:
+    # Floats without their sign are ordered as their bits are, and only integers' maxima vectorise.
+    bits = runs.values.view(f"u{runs.values.itemsize}")
+    totals, peaks = np.zeros(runs.shape[0]), np.zeros(runs.shape[0], bits.dtype)
+    unsigned = bits.dtype.type(np.iinfo(bits.dtype).max >> 1)
+    flags = _survey(runs.bounds, runs.values, bits, unsigned, totals, peaks)
+    return Survey(totals, peaks.view(runs.values.dtype), *flags)
+
+
 def _present(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_used = np.bincount(codes.ravel()) > 0
     return np.flatnonzero(is_used), (is_used.cumsum() - 1).astype(np.uint32)[codes]
@@ -99,29 +107,23 @@ def _present(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _survey(
     bounds: np.ndarray,
-    indices: np.ndarray,
     values: np.ndarray,
-    by_rows: bool,
+    bits: np.ndarray,
+    unsigned: int,
     totals: np.ndarray,
     peaks: np.ndarray,
 ) -> tuple[bool, bool]:
-    n_negative = n_fractions = 0
-    for run in range(len(bounds)):
-        start, stop, total = bounds[run, 0], bounds[run, 1], 0.0
-        for k in range(start, stop):
-            n_negative += values[k] < 0
-            n_fractions += values[k] != np.floor(values[k])
+    has_negatives = has_fractions = False
+    for row in range(len(bounds)):
+        prefetch_ahead(values, bounds, row)
+        total, peak = 0.0, bits.dtype.type(0)
+        for k in range(bounds[row, 0], bounds[row, 1]):
+            has_negatives |= values[k] < 0
+            has_fractions |= values[k] != np.floor(values[k])
             total += values[k]
-        if by_rows:
-            peak = values.dtype.type(0)
-            for k in range(start, stop):
-                peak = max(peak, abs(values[k]))
-            totals[run], peaks[run] = total, peak
-        else:
-            for k in range(start, stop):
-                totals[indices[k]] += values[k]
-                peaks[indices[k]] = max(peaks[indices[k]], abs(values[k]))
-    return n_negative > 0, n_fractions > 0
+            peak = max(peak, bits.dtype.type(bits[k] & unsigned))
+        totals[row], peaks[row] = total, peak
+    return has_negatives, has_fractions
 
 
 @kernel
@@ -129,7 +131,6 @@ def _add(
     bounds: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
-    by_rows: bool,
     exponent: float,
     shares: np.ndarray,
     factors: np.ndarray,
@@ -140,28 +141,30 @@ def _add(
     by_group: np.ndarray,
     powers: np.ndarray,
 ) -> None:
-    """`shares` is room for one run. An `exponent` of 0 says that values are no logarithms."""
-    for run in range(np.uint64(len(bounds))):
-        start, length = bounds[run, 0], bounds[run, 1] - bounds[run, 0]
+    """`shares` is room for one row. An `exponent` of 0 says that values are no logarithms."""
+    basis = np.eye(4)
+    first, second = load(basis, 0, 4), load(basis, 1, 4)
+    third, fourth = load(basis, 2, 4), load(basis, 3, 4)
+    for row in range(len(bounds)):
+        prefetch_ahead(indices, bounds, row)
+        prefetch_ahead(values, bounds, row)
+        start, length = bounds[row, 0], bounds[row, 1] - bounds[row, 0]
         for k in range(length):
             shares[k] = values[start + k]
-        for first in range((np.int64(length) + LANES - 1) // LANES if exponent else 0):
-            store(shares, first, np.expm1(np.minimum(load(shares, first, LANES) * exponent, 80)))
+        for part in range((np.int64(length) + LANES - 1) // LANES if exponent else 0):
+            store(shares, part, np.expm1(np.minimum(load(shares, part, LANES) * exponent, 80)))
+        factor = factors[row]
+        for way in range(class_of.shape[1]):
+            into, weight = class_of[row, way], by_class.dtype.type(weights[row, way] * factor)
+            for k in range(length):
+                by_class[into, indices[start + k]] += weight * shares[k]
+        offset = np.uint64(group_of[row]) * np.uint64(len(powers))
         for k in range(length):
-            other = np.uint64(indices[start + k])
-            i, j = (run, other) if by_rows else (other, run)
-            value, share = np.float64(values[start + k]), shares[k] * factors[i]
-            for way in range(class_of.shape[1]):
-                by_class[class_of[i, way], j] += weights[i, way] * share
-            group = group_of[i]
-            by_group[group, j, 0] += share
-            by_group[group, j, 1] += share * share
-            by_group[group, j, 2] += value
-            by_group[group, j, 3] += value != 0
-            powers[j, 0] += share
-            powers[j, 1] += share * share
-            powers[j, 2] += value
-            powers[j, 3] += value * value
+            j, value, share = indices[start + k], np.float64(values[start + k]), factor * shares[k]
+            terms = share * (first + share * second) + value * third
+            store(powers, j, load(powers, j, 4) + terms + value * value * fourth)
+            terms = terms + np.float64(value != 0) * fourth
+            store(by_group, offset + j, load(by_group, offset + j, 4) + terms)
 
 
 @kernel
