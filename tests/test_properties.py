@@ -1,6 +1,7 @@
 """What must leave a selection alone, and what holds of any small valid object."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import anndata
@@ -17,9 +18,9 @@ import spatialising as sp
 STORAGE = [np.array, np.asfortranarray, sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array]
 few = settings(max_examples=6)
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+# Their groups overlap. Where labels separate, the data leave the estimates undetermined.
 sections = st.builds(
-    tissue,
-    n_obs=st.just(200),
+    partial(tissue, n_obs=400, fold_change=3, beta=1.6),
     n_domains=st.integers(2, 3),
     layout=st.sampled_from(["hex", "square", "scattered"]),
     rng=st.integers(0, 3),
