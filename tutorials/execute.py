@@ -7,11 +7,21 @@ The outputs that are committed come from the files in that folder, as each noteb
 
 import os
 import sys
+from base64 import b64decode, b64encode
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
+
+
+def with_palette(png):
+    """The picture in 256 colours, which makes it several times smaller."""
+    image = Image.open(BytesIO(b64decode(png))).convert("RGB")
+    image.quantize(256, Image.Quantize.FASTOCTREE).save(buffer := BytesIO(), "png", optimize=True)
+    return b64encode(buffer.getvalue()).decode()
 
 
 def execute(path):
@@ -26,6 +36,9 @@ def execute(path):
     for cell in notebook.cells:
         if cell.cell_type == "code":  # progress bars and warnings speak of the machine
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            for data in (output.get("data", {}) for output in cell.outputs):
+                if "image/png" in data:
+                    data["image/png"] = with_palette(data["image/png"])
     return notebook
 
 

@@ -1,23 +1,24 @@
-"""Select genes on a synthetic Visium-like section, and compare them with the truth."""
+"""Find marker genes on a synthetic Visium-like section, and compare them with the truth."""
+
+import scanpy as sc
 
 import spatialising as sp
 
 # Four domains with three markers each, among decoy genes that are merely smooth in space.
 adata = sp.sim.tissue(n_obs=3000, n_genes=1000, n_decoys=100, fold_change=3)
-print(f"{adata.n_obs} spots, {adata.n_vars} genes: {adata.var['kind'].value_counts().to_dict()}")
 
-sp.tl.ising_select(adata, "domain", k=6)  # the domains were simulated with six neighbours
+# Which genes differ? Wilcoxon takes the spots as independent, so smooth genes convince it.
+sp.tl.rank_genes_groups(adata, "domain", key_added="spatialising")
+sc.tl.rank_genes_groups(adata, "domain", method="wilcoxon", key_added="Wilcoxon")
+for test in ("spatialising", "Wilcoxon"):
+    higher = sc.get.rank_genes_groups_df(adata, None, key=test, pval_cutoff=0.05, log2fc_min=0)
+    adata.var[test] = adata.var_names.isin(higher["names"])
+kinds = adata.var.groupby("kind", observed=True)
+print("Genes that are higher in some domain, at a false discovery rate of 5%:")
+print(kinds[["spatialising", "Wilcoxon"]].sum().assign(out_of=kinds.size()).to_string())
 
-genes = sp.get.ising_genes(adata).join(adata.var[["kind", "marker_of"]], on="gene")
-genes["truth"] = ("marker of " + genes["marker_of"].astype(object)).fillna(genes["kind"])
-print("\nSelected genes (a positive coefficient means higher in the group):")
-print(genes[["group", "gene", "coef", "se", "truth"]].round(2).to_string(index=False))
-
-groups = adata.uns["ising"]["groups"].assign(true_beta=adata.uns["truth"]["beta"])
-print("\nThe coupling between neighbours:")
-print(groups[["group", "n_obs", "beta", "beta_se", "true_beta"]].round(2).to_string(index=False))
-
-sp.tl.ising_select(adata, "domain", max_beta=0, key_added="lasso")
-found = adata.var.groupby("kind", observed=True)[["ising_selected", "lasso_selected"]].sum()
-print("\nGenes selected with the neighbour term, and by a plain lasso:")
-print(found.to_string())
+# Which few of them are enough?
+sp.tl.ising_select(adata, "domain")
+print("\nEach domain's selected genes, the best first:")
+for domain, genes in sp.get.markers(adata).items():
+    print(f"{domain}:", *genes)

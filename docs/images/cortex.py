@@ -12,5 +12,5 @@ adata = sc.read_h5ad(Path(os.environ["SPATIALISING_DATA"], "visium_dlpfc_151673.
 sc.pp.normalize_total(adata)
 sc.pp.log1p(adata)
 sp.tl.ising_select(adata, "layer")
-sp.pl.spatial(adata, img=False, vmin="p10", vmax="p99", show=False)
+sp.pl.spatial(adata, img=False, show=False)
 plt.savefig(Path(__file__).with_suffix(".png"), dpi=100)
