@@ -13,7 +13,7 @@ from spatialising._adata.read.labels import factorize
 from spatialising.get._by_sample import Genes
 
 from ._colors import add_legend, category_colors
-from ._figure import AxesArgument, Drawn, Panels, line_height, plain, say
+from ._figure import AxesArgument, Drawn, Panels, line_height, plain, remark
 
 _LEAST_ROWS = 3
 _LARGEST_DOT, _SMALLEST_DOT = 36, 8  # in square points
@@ -78,7 +78,7 @@ def by_sample(
         versus = "" if reference in (None, "rest") else f" vs {reference}"
         axis.set_title(plain(f"{group}{versus}", 28), fontsize="medium")
         if part["logfoldchanges"].isna().all():
-            say(axis, "No sample has enough of its cells")
+            remark(axis, "No sample has enough of its cells")
             continue
         names = read_gene_symbols(adata, part["gene"].unique(), gene_symbols)
         _draw_samples(axis, part, part["sample"].map(colors).tolist())

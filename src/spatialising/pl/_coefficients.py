@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from spatialising._adata import Target, read_gene_symbols, read_result
 from spatialising.get import ising_genes
 
-from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, say
+from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, remark
 from ._groups import GroupsArgument, choose_groups
 
 _LEAST_ROWS = 3
@@ -71,7 +71,7 @@ def coefficients(
     for axis, group, table in zip(panels.axes, chosen, tables, strict=True):
         axis.set_title(group.title, fontsize="medium")
         if table.empty:
-            say(axis, "No genes selected" if np.isfinite(group.penalty) else "Not fitted")
+            remark(axis, "No genes selected" if np.isfinite(group.penalty) else "Not fitted")
             continue
         shown = table.head(n_genes)
         _draw_genes(axis, shown, group.color, (ends.min(initial=0), ends.max(initial=0)))

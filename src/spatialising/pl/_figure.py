@@ -34,7 +34,7 @@ def line_height() -> float:
     return 1.35 * FontProperties(size="small").get_size_in_points() / 72
 
 
-def say(ax: Axes, message: str) -> None:
+def remark(ax: Axes, message: str) -> None:
     """Fill a panel that has nothing to draw with the reason."""
     ax.text(0.5, 0.5, plain(message, 26), transform=ax.transAxes, ha="center", va="center", c="0.4")
     ax.set(xticks=[], yticks=[])

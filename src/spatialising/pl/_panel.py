@@ -10,7 +10,7 @@ from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
 from spatialising._adata import Target, group_name, not_found, read_result
 
 from ._colors import add_legend, default_colors
-from ._figure import AxesArgument, Drawn, Panels, plain, say
+from ._figure import AxesArgument, Drawn, Panels, plain, remark
 from ._groups import GroupsArgument
 
 _TICKS = np.outer(10 ** np.arange(6), [1, 2, 5]).ravel()
@@ -68,7 +68,7 @@ def panel(
             axis.set_title(plain(group, 28), fontsize="medium")
             rows = table[table["group"] == group]
             if rows["f1"].isna().all():
-                say(axis, "No held-out cells")
+                remark(axis, "No held-out cells")
                 continue
             _draw_curves(axis, rows, "f1", colors)
             axis.set(ylim=(-0.03, 1.03), ylabel="held-out F1")

@@ -16,7 +16,7 @@ from scipy.optimize import isotonic_regression
 from spatialising._adata import Target, read_gene_symbols, read_selection
 
 from ._colors import MISSING, default_colors
-from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, say
+from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, remark
 from ._groups import Group, GroupsArgument, choose_groups
 
 _SIZE = (2.6, 2.0)
@@ -165,7 +165,9 @@ def _set_up(ax: Axes, group: Group, result: Mapping[str, Any], ylabel: str) -> b
     ax.grid(False)
     lambdas = group.rows(result["path"])["lambda"].to_numpy()
     if len(lambdas) < 2 and not group.n_selected:
-        say(ax, f"{'No gene entered' if len(lambdas) else 'Not fitted'}: see the group's note")
+        remark(
+            ax, f"{'No gene entered' if len(lambdas) else 'Not fitted'}: see the group's note"
+        )
         return False
     high, low = lambdas.max(), lambdas.min()
     if low > 0:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from spatialising._adata import Target, read_gene_symbols, read_selection
 
-from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, say
+from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, remark
 from ._groups import GroupsArgument, choose_groups
 
 
@@ -59,7 +59,9 @@ def stability(
     for axis, group, table in zip(panels.axes, chosen, tables, strict=True):
         axis.set_title(group.title, fontsize="medium")
         if table.empty:
-            say(axis, "No gene in any resample" if np.isfinite(group.penalty) else "Not fitted")
+            remark(
+                axis, "No gene in any resample" if np.isfinite(group.penalty) else "Not fitted"
+            )
             continue
         names = [plain(name) for name in read_gene_symbols(adata, table["gene"], gene_symbols)]
         selected = table["gene"].isin(group.rows(result["coefficients"])["gene"])

@@ -17,7 +17,7 @@ from spatialising._adata import (
     read_expression,
     scanpy_threads,
 )
-from spatialising._adata.read.panel import gene_list, read_genes, seems_spatial, tissue_order
+from spatialising._adata.read.panel import gene_list, read_genes
 from spatialising._adata.results.panel import write_panel
 from spatialising._tissue.graph import check_k
 from spatialising.model._checks import as_count
@@ -134,7 +134,7 @@ def ising_panel(
             library_key=library_key,
             spatial_key=spatial_key,
             connectivity_key=connectivity_key,
-            needs_space=seems_spatial(target.adata),
+            space="optional",
         )
         if not cells.has_space:
             log("info", "    no coordinates: skipping the spatial terms")
@@ -156,7 +156,7 @@ def ising_panel(
         panel = choose_panel(
             expression.matrix,
             cells.codes,
-            tissue_order(cells),
+            cells.tissue_order(),
             graph,
             n_genes,
             keep=expression.find(keep),

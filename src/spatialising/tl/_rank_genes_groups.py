@@ -133,7 +133,7 @@ def rank_genes_groups(
             library_key=library_key,
             spatial_key=spatial_key,
             connectivity_key=connectivity_key,
-            reads_space=sample_key is None,
+            space="needed" if sample_key is None else "ignored",
         )
         comparisons = read_comparisons(target, cells, covariates, sample_key)
         expression = read_expression(

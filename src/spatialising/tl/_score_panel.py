@@ -9,13 +9,7 @@ from numpy.typing import ArrayLike
 
 from spatialising._adata import Target, log, progress_bar, read_cells, scanpy_threads
 from spatialising._adata.read.folds import read_folds
-from spatialising._adata.read.panel import (
-    read_genes,
-    read_panels,
-    read_sizes,
-    seems_spatial,
-    tissue_order,
-)
+from spatialising._adata.read.panel import read_genes, read_panels, read_sizes
 from spatialising._adata.results.panel import write_panel_scores
 from spatialising.model._panel.score import cross_validate
 
@@ -120,9 +114,9 @@ def score_panel(
             library_key=library_key,
             spatial_key=spatial_key,
             connectivity_key=connectivity_key,
-            needs_space=seems_spatial(target.adata),
+            space="optional",
         )
-        order = tissue_order(cells)
+        order = cells.tissue_order()
         folds = read_folds(
             target, cells, order, test=test, split=split, sample_key=sample_key, rng=rng
         )

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,18 @@ from spatialising._tissue.graph import check_k, knn_graph, scale_graph
 from spatialising._tissue.tree import flatten, lay_out, spatial_blocks
 
 from .connectivities import find_connectivity_key, read_connectivities
-from .labels import Labels, is_default, read_labels
+from .labels import Labels, by_name, is_default, read_labels
 from .overlap import refuse_stacked
 from .positions import has_positions, read_positions
 from .slides import declared_library_key, read_slides
 
-# Blocks must be as wide as the smooth patterns that fool a selection, yet leave many halves.
-_BLOCKS, _BLOCKS_A_SLIDE, _MANY_SLIDES = 16, 4, 10
+# Blocks must be as wide as the smooth patterns that fool a selection, yet leave many halves,
+# and a block of each slide for each of four folds.
+_BLOCKS, _BLOCKS_A_SLIDE = 16, 4
+_MANY_SLIDES = 10  # enough to be resampled whole: they have 126 ways of being halved
+
+# Where it is "optional", an object may lack coordinates. Where it is "ignored", so are the slides.
+Space = Literal["needed", "optional", "ignored"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Cells(Labels):
 
     @property
     def has_space(self) -> bool:
-        """Whether there are positions or a graph, as there are unless `needs_space` was false."""
+        """Whether there are positions or a graph, as there are wherever they are needed."""
         return self.positions is not None or self.connectivities is not None
 
     def places(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
@@ -70,16 +75,36 @@ class Cells(Labels):
         assert self.connectivities is not None
         return lay_out(self.connectivities, self.obs_names[self.rows].argsort().argsort())
 
-    def resampling_units(self, target: Target) -> tuple[str, np.ndarray]:
-        """``"slides"`` if there are many, and else spatial ``"blocks"``, with each cell's number.
+    def order(self, n_blocks: float | None = None) -> np.ndarray:
+        """The one order of the cells, which never goes by row: by a hash of their names.
 
-        The numbers go by neither row nor category order.
+        That is as good as random. With `n_blocks`, it holds within each of about that many spatial
+        blocks, or within each slide if there are no positions.
         """
-        by_name = replace(self, slides=np.argsort(np.argsort(self.slide_names))[self.slides])
-        if len(self.slide_names) >= _MANY_SLIDES:
-            return "slides", by_name.slides
+        names, slides = self.obs_names[self.rows], by_name(self.slides, self.slide_names)
+        keys = [pd.util.hash_array(names.to_numpy(object), categorize=False)]
+        if self.positions is not None and not self.obs_names.is_unique:
+            keys = [*self.positions.T, slides, *keys]
+        if n_blocks is not None:
+            at = self.positions
+            keys.append(slides if at is None else spatial_blocks(at, slides, n_blocks))
+        return np.lexsort(keys)
+
+    def tissue_order(self) -> np.ndarray:
+        """The same with a block for each position, so that neighbours tend to follow each other."""
+        return self.order(2 * len(self.rows))
+
+    def blocks(self, target: Target) -> np.ndarray:
+        """Each cell's block, to hold out or resample, numbered by neither row nor category."""
         count = max(_BLOCKS, _BLOCKS_A_SLIDE * len(self.slide_names))
-        return "blocks", spatial_blocks(*by_name.places(target), count)
+        renumbered = replace(self, slides=by_name(self.slides, self.slide_names))
+        return spatial_blocks(*renumbered.places(target), count)
+
+    def resampling_units(self, target: Target) -> tuple[str, np.ndarray]:
+        """``"slides"`` if there are many, and else ``"blocks"``, with each cell's number."""
+        if len(self.slide_names) >= _MANY_SLIDES:
+            return "slides", by_name(self.slides, self.slide_names)
+        return "blocks", self.blocks(target)
 
     def take(self, subset: np.ndarray) -> Self:
         """Some of the cells, by ascending index into `rows`. The list of groups stays whole."""
@@ -141,24 +166,40 @@ def read_cells(
     library_key: str | bool | None = None,
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
-    needs_space: bool = True,
-    reads_space: bool = True,
+    space: Space = "needed",
 ) -> Cells:
-    """Read and check the labels, the slides, and the positions or graph of the cells to fit.
-
-    Without `needs_space`, positions may be absent, unless `spatial_key` names some. Without
-    `reads_space`, neither they nor slides nor a graph are looked at.
-    """
+    """Read and check the labels, the slides, and the positions or graph of the cells to fit."""
     target.check_writable()
-    adata = target.adata
-    labels = read_labels(adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs)
-    rows, positions, connectivities = labels.rows, None, None
+    labels = read_labels(
+        target.adata, labels_key, groups=groups, reference=reference, mask_obs=mask_obs
+    )
+    if space == "ignored":
+        library_key, connectivity_key = False, None
+    is_placed = space == "needed" or (space == "optional" and has_positions(target, spatial_key))
+    cells = locate(target, labels, library_key, spatial_key, connectivity_key, is_placed)
+    choice = {
+        "labels_key": labels_key,
+        "groups": "all" if is_default(groups, "all") else list(labels.sizes),
+        "reference": "rest" if labels.reference is None else labels.reference,
+        "mask_obs": mask_obs if isinstance(mask_obs, str | None) else "<array>",
+    }
+    return replace(cells, settings=choice | cells.settings)
+
+
+def locate(
+    target: Target,
+    labels: Labels,
+    library_key: str | bool | None,
+    spatial_key: str,
+    connectivity_key: str | None,
+    is_placed: bool,
+) -> Cells:
+    """Add the slides of these cells, and their graph, or else their positions if `is_placed`."""
+    adata, rows, positions, connectivities = target.adata, labels.rows, None, None
     library_key = bool(library_key) if isinstance(library_key, np.bool_) else library_key
     if library_key is True:
         raise TypeError("library_key must name the obs column of slides, or be False for just one.")
-    if not reads_space:
-        library_key, connectivity_key = False, None
-    elif connectivity_key is None and (needs_space or has_positions(target, spatial_key)):
+    if connectivity_key is None and is_placed:
         positions = read_positions(target, rows, spatial_key)
     if library_key is None:
         library_key = declared_library_key(adata, rows)
@@ -179,10 +220,6 @@ def read_cells(
         slides=slides,
         slide_names=slide_names,
         settings={
-            "labels_key": labels_key,
-            "groups": "all" if is_default(groups, "all") else list(labels.sizes),
-            "reference": "rest" if labels.reference is None else labels.reference,
-            "mask_obs": mask_obs if isinstance(mask_obs, str | None) else "<array>",
             "library_key": library_key,
             "spatial_key": spatial_key,
             "connectivity_key": connectivity_key,

@@ -9,18 +9,10 @@ from anndata import AnnData
 from spatialising._adata.frames import listing, not_found, read_mask
 from spatialising._adata.target import Target
 from spatialising._runtime.scanpy_settings import log
-from spatialising._tissue.tree import spatial_blocks
-from spatialising.model._panel.folds import (
-    N_BLOCKS,
-    N_FOLDS,
-    grouped_folds,
-    sample_folds,
-    stratified_folds,
-)
+from spatialising.model._panel.folds import grouped_folds, sample_folds, stratified_folds
 
 from .cells import Cells
-from .labels import group_name
-from .panel import by_name
+from .labels import by_name, group_name
 from .samples import read_samples
 
 
@@ -63,9 +55,7 @@ def read_folds(
     elif cells.has_space:
         if cells.connectivities is not None:
             cells.graph(1)  # refuses one without edges, whose blocks would be single cells
-        blocks = spatial_blocks(*cells.places(target), max(N_BLOCKS, N_FOLDS * len(names)))
-        blocks[order] = pd.factorize(blocks[order])[0]  # or the slides' codes would number them
-        folds = _numbered("blocks", grouped_folds(blocks, cells.codes, rng))
+        folds = _numbered("blocks", grouped_folds(cells.blocks(target), cells.codes, rng))
     elif split == "blocks":
         raise ValueError("split='blocks' needs coordinates. Name them with spatial_key.")
     else:

@@ -11,10 +11,10 @@ from natsort import natsorted
 from spatialising._adata.frames import listing, not_found, read_column, read_mask
 from spatialising._runtime.scanpy_settings import log
 
-MAX_GROUPS = 500
+MAX_GROUPS = 500  # more are measurements or ids, passed by mistake
 # Among thousands of genes, some tell any smaller set of cells from the rest by chance.
 MIN_GROUP_SIZE = 5
-_MAY_MEAN_MISSING = ("", "nan", "none", "<na>", "na", "n/a", "#n/a", "null")
+MAY_MEAN_MISSING = ("", "nan", "none", "<na>", "na", "n/a", "#n/a", "null")
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,11 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
             ordered = natsorted(ordered)
     place = {name: code for code, name in enumerate(ordered)}
     return np.array([*(place[name] for name in names), -1], dtype=np.int32)[codes], ordered
+
+
+def by_name(codes: np.ndarray, names: list[str]) -> np.ndarray:
+    """Number slides or samples by their names, and not by the order of the categories."""
+    return np.argsort(np.argsort(names))[codes]
 
 
 def read_labels(
@@ -147,7 +152,7 @@ def _refuse_continuous(column: pd.Series, where: str) -> None:
 
 def _warn_of_odd_names(names: list[str], kept: list[str], where: str) -> None:
     """Such names may be meant, so they are kept; more often a spreadsheet left them."""
-    if blanks := [name for name in kept if name.strip().lower() in _MAY_MEAN_MISSING]:
+    if blanks := [name for name in kept if name.strip().lower() in MAY_MEAN_MISSING]:
         log(
             "warning",
             f"{where} holds the text {listing(blanks)}, which is fitted as a group. "

@@ -11,12 +11,12 @@ from spatialising._adata.frames import axis_names, in_memory, listing, not_found
 from spatialising._adata.results.schema import is_result
 from spatialising._adata.results.stored import read_result
 from spatialising._runtime.scanpy_settings import log
-from spatialising._tissue.tree import bisect
 from spatialising.model._checks import as_count
 
 from .cells import Cells
 from .expression import Expression, expression_source, read_expression
 
+# Scored by default: about evenly spaced on a logarithmic axis.
 _SIZES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000)
 
 
@@ -146,22 +146,3 @@ def _leak(adata: AnnData, key: str, rows: np.ndarray) -> str:
     column = read_column(adata.obs, name).iloc[rows]
     seen = column.notna() if is_selection else column.isin([True])
     return f"The genes of {key!r} were chosen with held-out cells in view" if seen.any() else ""
-
-
-def seems_spatial(adata: AnnData) -> bool:
-    """Coordinates under another key, as in "X_spatial", must not pass for a dissociated sample."""
-    return any("spatial" in key.lower() for key in adata.obsm)
-
-
-def tissue_order(cells: Cells) -> np.ndarray:
-    """The cells by their leaf of the tree, or else by slide, and then by name: never by row."""
-    names = pd.util.hash_array(cells.obs_names[cells.rows].to_numpy(object), categorize=False)
-    places = by_name(cells.slides, cells.slide_names)
-    if cells.positions is not None:
-        places = bisect(cells.positions, places, leaf_size=0.5).leaf  # only ties share a leaf
-    return np.lexsort((names, places))
-
-
-def by_name(codes: np.ndarray, names: list[str]) -> np.ndarray:
-    """Number slides or samples by their names, and not by the order of the categories."""
-    return np.argsort(np.argsort(names))[codes]

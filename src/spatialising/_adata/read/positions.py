@@ -19,7 +19,9 @@ _LARGEST_COORDINATE = 1e12  # MERSCOPE's ids have 19 digits, too many for floats
 def has_positions(target: Target, spatial_key: str) -> bool:
     """Whether the object holds coordinates, or `spatial_key` says that it should."""
     has_elements = target.sdata is not None and bool(annotation(target.adata))
-    return spatial_key != "spatial" or "spatial" in target.adata.obsm or has_elements
+    # Coordinates under another key, as in "X_spatial", must not pass for a dissociated sample.
+    is_named = spatial_key != "spatial" or any("spatial" in k.lower() for k in target.adata.obsm)
+    return is_named or has_elements
 
 
 def read_positions(target: Target, rows: np.ndarray, spatial_key: str = "spatial") -> np.ndarray:

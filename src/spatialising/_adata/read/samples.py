@@ -22,7 +22,7 @@ from spatialising.model._markers.samples import Totals
 
 from .cells import Cells
 from .covariates import covariate_keys, read_covariates
-from .labels import _MAY_MEAN_MISSING, Labels, factorize
+from .labels import MAY_MEAN_MISSING, Labels, by_name, factorize
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Samples:
     @property
     def units(self) -> np.ndarray:
         """Each cell's sample, by numbers that go by neither row nor category order."""
-        return np.argsort(np.argsort(self.names))[self.codes]
+        return by_name(self.codes, self.names)
 
     def is_whole(self, group: str) -> bool:
         return fills_whole_units(*self.n_obs[group])
@@ -113,7 +113,7 @@ class Samples:
 def read_samples(adata: AnnData, key: str, labels: Labels, covariates: Any = None) -> Samples:
     """Read the samples of the labelled cells, and the covariates that describe them."""
     codes, names = factorize(read_column(adata.obs, key).iloc[labels.rows])
-    is_blank = np.array([*(name.strip().lower() in _MAY_MEAN_MISSING for name in names), True])
+    is_blank = np.array([*(name.strip().lower() in MAY_MEAN_MISSING for name in names), True])
     if missing := np.count_nonzero(is_blank[codes]):
         raise ValueError(
             f"{missing} of the cells have no sample in adata.obs[{key!r}]: it is missing, or text "

@@ -8,20 +8,15 @@ import pandas as pd
 from anndata import AnnData
 
 from spatialising._adata.elements import annotation
-from spatialising._adata.frames import axis_names, listing, read_mask
+from spatialising._adata.frames import listing, read_mask
 from spatialising._adata.target import Target
 from spatialising._runtime.scanpy_settings import log
-from spatialising._tissue.tree import spatial_blocks
 from spatialising.model._labels.embedding import LogExpression, embed
 from spatialising.model._labels.predict import Tissue
 
-from .cells import Cells
-from .connectivities import find_connectivity_key, read_connectivities
+from .cells import Cells, locate
 from .expression import Expression, read_expression
 from .labels import Labels, read_labels
-from .overlap import refuse_stacked
-from .positions import read_positions
-from .slides import declared_library_key, read_slides
 
 _FEWEST_CELLS = 30  # to standardise genes on
 # Unrelated lists, such as the mouse's and the human's, share a few names by chance.
@@ -36,21 +31,9 @@ class Side:
     cells: Cells
     expression: Expression
 
-    def shuffled(self) -> np.ndarray:
-        """The cells in an order that is as good as random, and does not depend on their rows."""
-        names = self.cells.obs_names.to_numpy(object)[self.cells.rows]
-        keys = [pd.util.hash_array(names, categorize=False)]
-        if self.cells.positions is not None and not self.cells.obs_names.is_unique:
-            keys = [*self.cells.positions.T, *keys]
-        return np.lexsort(keys)
-
     def by_region(self) -> np.ndarray:
         """The cells slide by slide, and block by block within a slide."""
-        cells, order = self.cells, self.shuffled()
-        regions = cells.slides
-        if cells.positions is not None:
-            regions = spatial_blocks(cells.positions, cells.slides, _N_BLOCKS)
-        return order[np.argsort(regions[order], kind="stable")]
+        return self.cells.order(_N_BLOCKS)
 
 
 def read_sides(
@@ -96,15 +79,14 @@ def read_tissues(source: Side, target: Side, genes: Any, k: int) -> tuple[Tissue
     names = _shared_genes(source.expression.names, target.expression.names, genes)
     embeddings, used = embed(
         [
-            LogExpression.of(e.matrix, e.names.get_indexer(names), e.scale, side.shuffled())
+            LogExpression.of(e.matrix, e.names.get_indexer(names), e.scale, side.cells.order())
             for side in sides
             for e in [side.expression]
         ]
     )
     tissues = []
     for cells, embedding in zip([side.cells for side in sides], embeddings, strict=True):
-        is_placed = cells.positions is not None or cells.connectivities is not None
-        graph = cells.graph(k).astype(np.float32) if is_placed else None
+        graph = cells.graph(k).astype(np.float32) if cells.has_space else None
         tissues.append(Tissue(embedding, cells.codes, cells.slides, graph))
     return tissues[0], tissues[-1], names[np.sort(used)]
 
@@ -121,39 +103,13 @@ def _read_side(
     connectivity_key: str | None,
     is_dissociated: bool = False,
 ) -> Side:
-    """As `read_cells` does, but for cells that may lack labels or positions."""
-    adata, rows, positions, graph = target.adata, labels.rows, None, None
-    if isinstance(library_key, bool | np.bool_) and library_key:
-        raise TypeError("library_key must name the obs column of slides, or be False for just one.")
     if is_dissociated:
         log("info", "    the source has no coordinates, so only its expression is learned from")
-    elif connectivity_key is None:
-        positions = read_positions(target, rows, spatial_key)
-    column: Any = declared_library_key(adata, rows) if library_key is None else library_key
-    slides, names = np.zeros(len(rows), np.int32), [""]
-    if column:
-        slides, names = read_slides(adata, rows, column)
-    if positions is not None and (column or column is None):
-        refuse_stacked(adata, rows, positions, column, slides)
-    if connectivity_key is not None and not is_dissociated:
-        connectivity_key = find_connectivity_key(adata, connectivity_key)
-        graph = read_connectivities(adata, connectivity_key, rows, slides)
-    settings = {
-        "library_key": column,
-        "spatial_key": spatial_key,
-        "connectivity_key": connectivity_key,
-        "table_key": target.table_key,
-    }
-    cells = Cells(
-        **vars(labels),
-        obs_names=axis_names(adata.obs),
-        positions=positions,
-        connectivities=graph,
-        slides=slides,
-        slide_names=names,
-        settings=settings,
+        connectivity_key = None
+    cells = locate(target, labels, library_key, spatial_key, connectivity_key, not is_dissociated)
+    expression = read_expression(
+        target.adata, cells.rows, layer=layer, use_raw=use_raw, mask_var=mask_var
     )
-    expression = read_expression(adata, rows, layer=layer, use_raw=use_raw, mask_var=mask_var)
     return Side(cells, expression)
 
 

@@ -64,8 +64,7 @@ def read_noisy_labels(
     cells, stored = selection.cells, selection.result["coefficients"]
     pairs = [*zip(stored["group"], stored["gene"], strict=True), *more_markers]
     markers = pd.DataFrame(pairs, columns=["group", "gene"])
-    names = pd.util.hash_array(cells.obs_names.to_numpy(object)[cells.rows], categorize=False)
-    order = np.lexsort([names, *(() if cells.positions is None else cells.positions.T)])
+    order = cells.tissue_order()
     groups, genes = pd.Index(sorted(cells.groups)), pd.Index(sorted(set(markers["gene"])))
     X = sparse.csc_array((len(order), 0), dtype=np.float32)
     if len(genes):

@@ -5,7 +5,6 @@ import numpy as np
 from spatialising._tissue.blocks import halve
 
 N_FOLDS = 4  # a quarter is held out: enough to score rare groups, and most is left to train on
-N_BLOCKS = 16  # four a fold, so each fold gets its share of the groups from wide blocks
 _MOST_LEFT_OUT_SINGLY = 8  # samples; one fold for each of more would cost too many fits
 
 
