@@ -24,7 +24,7 @@ from .read.controls import is_control
 from .read.covariates import covariate_keys, read_covariates
 from .read.expression import Expression, read_expression
 from .read.labels import Labels, group_name
-from .read.positions import read_positions
+from .read.space.positions import read_positions
 from .results.notes import group_note, log_selection, ranking_notes
 from .results.ranking import write_ranking
 from .results.schema import params, table

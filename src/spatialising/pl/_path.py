@@ -165,9 +165,7 @@ def _set_up(ax: Axes, group: Group, result: Mapping[str, Any], ylabel: str) -> b
     ax.grid(False)
     lambdas = group.rows(result["path"])["lambda"].to_numpy()
     if len(lambdas) < 2 and not group.n_selected:
-        remark(
-            ax, f"{'No gene entered' if len(lambdas) else 'Not fitted'}: see the group's note"
-        )
+        remark(ax, f"{'No gene entered' if len(lambdas) else 'Not fitted'}: see the group's note")
         return False
     high, low = lambdas.max(), lambdas.min()
     if low > 0:

@@ -59,9 +59,7 @@ def stability(
     for axis, group, table in zip(panels.axes, chosen, tables, strict=True):
         axis.set_title(group.title, fontsize="medium")
         if table.empty:
-            remark(
-                axis, "No gene in any resample" if np.isfinite(group.penalty) else "Not fitted"
-            )
+            remark(axis, "No gene in any resample" if np.isfinite(group.penalty) else "Not fitted")
             continue
         names = [plain(name) for name in read_gene_symbols(adata, table["gene"], gene_symbols)]
         selected = table["gene"].isin(group.rows(result["coefficients"])["gene"])

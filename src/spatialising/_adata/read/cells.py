@@ -14,11 +14,11 @@ from spatialising._adata.target import Target
 from spatialising._tissue.graph import check_k, knn_graph, scale_graph
 from spatialising._tissue.tree import flatten, lay_out, spatial_blocks
 
-from .connectivities import find_connectivity_key, read_connectivities
 from .labels import Labels, by_name, is_default, read_labels
-from .overlap import refuse_stacked
-from .positions import has_positions, read_positions
-from .slides import declared_library_key, read_slides
+from .space.connectivities import find_connectivity_key, read_connectivities
+from .space.overlap import refuse_stacked
+from .space.positions import has_positions, read_positions
+from .space.slides import declared_library_key, read_slides
 
 # Blocks must be as wide as the smooth patterns that fool a selection, yet leave many halves,
 # and a block of each slide for each of four folds.

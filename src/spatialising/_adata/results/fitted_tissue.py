@@ -15,10 +15,10 @@ from spatialising._adata.frames import (
     read_gene_symbols,
 )
 from spatialising._adata.read.expression import expression_source
-from spatialising._adata.read.images import Image, lone_slide_name, read_images
 from spatialising._adata.read.labels import factorize, group_name
-from spatialising._adata.read.positions import read_positions
-from spatialising._adata.read.slides import find_library_key, read_slides
+from spatialising._adata.read.space.images import Image, lone_slide_name, read_images
+from spatialising._adata.read.space.positions import read_positions
+from spatialising._adata.read.space.slides import find_library_key, read_slides
 from spatialising._adata.target import Target
 from spatialising._matrix import Matrix
 from spatialising._runtime.scanpy_settings import scanpy_threads

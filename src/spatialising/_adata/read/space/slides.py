@@ -9,9 +9,9 @@ from anndata import AnnData
 
 from spatialising._adata.elements import annotation
 from spatialising._adata.frames import read_column
+from spatialising._adata.read.labels import factorize, group_name
 from spatialising._runtime.scanpy_settings import log
 
-from .labels import factorize, group_name
 from .overlap import is_slide_like, refuse_stacked, slide_like_first
 
 

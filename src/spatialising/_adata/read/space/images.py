@@ -9,9 +9,8 @@ import pandas as pd
 from anndata import AnnData
 
 from spatialising._adata.frames import in_memory, listing, read_column
+from spatialising._adata.read.labels import factorize
 from spatialising._runtime.scanpy_settings import log
-
-from .labels import factorize
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Where cells lie: coordinates, slides, a given graph, and the slides' images."""
