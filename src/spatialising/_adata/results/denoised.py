@@ -64,7 +64,9 @@ def read_noisy_labels(
     cells, stored = selection.cells, selection.result["coefficients"]
     pairs = [*zip(stored["group"], stored["gene"], strict=True), *more_markers]
     markers = pd.DataFrame(pairs, columns=["group", "gene"])
-    order = cells.tissue_order()
+    order = cells.order()
+    if cells.positions is not None:  # the sampler sweeps the tissue row by row
+        order = order[np.lexsort(cells.positions[order].T)]
     groups, genes = pd.Index(sorted(cells.groups)), pd.Index(sorted(set(markers["gene"])))
     X = sparse.csc_array((len(order), 0), dtype=np.float32)
     if len(genes):
