@@ -95,7 +95,8 @@ def ising_select(
         Select only genes that are higher in the group. Between just two groups either side counts.
     min_gain
         A gene must explain this share of the deviance that neighbours and covariates leave, or
-        pay the criterion's own price if that is more. Lower it for longer lists.
+        pay the criterion's own price if that is more. With `drop_smooth`, the first to enter are
+        kept whatever they explain. Lower it for longer lists.
     fdr
         The false discovery rate at which a gene must pass the test.
     sample_key
@@ -136,7 +137,7 @@ def ising_select(
     key_added
         Where the result goes. An earlier result under this key is replaced.
     n_jobs
-        Threads. By default `scanpy.settings.n_jobs` if it was raised, else every available core.
+        Threads. By default `scanpy.settings.n_jobs` if you set it, else every available core.
     copy
         Return a changed copy and leave `adata` alone.
 
