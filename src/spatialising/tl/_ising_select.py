@@ -114,7 +114,8 @@ def ising_select(
         The bound on the neighbours' coupling β during selection. `None` lifts the bound, and 0
         leaves the neighbours out.
     max_genes
-        Take each group's best penalty among those that select no more genes than this.
+        Take each group's best penalty among those that select no more genes than this. With
+        ``"potts"`` all groups share one penalty, so a low limit leaves weak groups without genes.
     drop_smooth
         Whether a gene must pass the test, which keeps out those that are merely smooth in space.
     covariates
