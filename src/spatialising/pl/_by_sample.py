@@ -13,9 +13,8 @@ from spatialising._adata.read.labels import factorize
 from spatialising.get._by_sample import Genes
 
 from ._colors import add_legend, category_colors
-from ._figure import AxesArgument, Drawn, Panels, line_height, plain, remark
+from ._figure import LEAST_ROWS, AxesArgument, Drawn, Panels, line_height, plain, remark
 
-_LEAST_ROWS = 3
 _LARGEST_DOT, _SMALLEST_DOT = 36, 8  # in square points
 
 
@@ -72,7 +71,7 @@ def by_sample(
     colors = category_colors(adata, sample_key, factorize(read_column(adata.obs, sample_key))[1])
     colors = {sample: colors[sample] for sample in table["sample"].unique()}
     parts = list(table.groupby("group", sort=False))
-    n_rows = max(_LEAST_ROWS, *(part["gene"].nunique() for _, part in parts))
+    n_rows = max(LEAST_ROWS, *(part["gene"].nunique() for _, part in parts))
     panels = Panels(len(parts), size=(2.2, 1.6 * line_height() * n_rows), ncols=ncols, ax=ax)
     for axis, (group, part) in zip(panels.axes, parts, strict=True):
         versus = "" if reference in (None, "rest") else f" vs {reference}"

@@ -11,10 +11,18 @@ from matplotlib.ticker import MaxNLocator
 from spatialising._adata import Target, read_gene_symbols, read_result
 from spatialising.get import ising_genes
 
-from ._figure import AxesArgument, Drawn, Panels, check_at_least, line_height, plain, remark
+from ._figure import (
+    LEAST_ROWS,
+    AxesArgument,
+    Drawn,
+    Panels,
+    check_at_least,
+    line_height,
+    plain,
+    remark,
+)
 from ._groups import GroupsArgument, choose_groups
 
-_LEAST_ROWS = 3
 _LONGEST_BAR = 10  # log2: a gene that the other cells lack has no finite fold change
 
 
@@ -65,7 +73,7 @@ def coefficients(
 
     tables = [group.rows(genes) for group in chosen]
     pitch = 1.15 * line_height()
-    heights = [pitch * (1 + max(min(len(table), n_genes), _LEAST_ROWS)) for table in tables]
+    heights = [pitch * (1 + max(min(len(table), n_genes), LEAST_ROWS)) for table in tables]
     panels = Panels(len(chosen), size=(17 * line_height(), heights), ncols=ncols, ax=ax)
     ends = pd.concat([table["bar"].head(n_genes) for table in tables]).to_numpy(dtype=float)
     for axis, group, table in zip(panels.axes, chosen, tables, strict=True):

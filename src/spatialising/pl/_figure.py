@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 AxesArgument = Axes | Sequence[Axes] | None
 Drawn = Axes | list[Axes] | None
 
+LEAST_ROWS = 3  # that a panel of genes has room for, so that its axis and any remark fit
 _GAP = 0.09  # inches of white around each panel and its text
 
 

@@ -93,13 +93,13 @@ def patients(
     effects[:, marker_of, kind == "marker"] *= fold_change
     effects[1::2, :, kind == "responder"] *= fold_change
     effects[np.arange(n_private) % n_patients, 0, kind == "private"] *= fold_change**2
-    positions, domains, blocks = [], [], []
+    positions, domains, batches = [], [], []
     for of_patient in np.repeat(effects, n_slides, axis=0):
         positions.append(_positions(n_obs, "hex", rng))
         domains.append(_domains(positions[-1] / positions[-1].max(), n_domains, _BETA, rng))
         of_slide = rng.lognormal(0, patient_sd / 3, n_genes)
-        blocks += _counts(means * of_slide, of_patient[domains[-1]], rng)
-    counts = sparse.vstack(blocks, format="csr")
+        batches += _counts(means * of_slide, of_patient[domains[-1]], rng)
+    counts = sparse.vstack(batches, format="csr")
 
     def named(codes: np.ndarray, prefix: str, count: int) -> pd.Categorical:
         return pd.Categorical.from_codes(codes, [f"{prefix}_{i}" for i in range(count)])

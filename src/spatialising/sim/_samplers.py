@@ -11,7 +11,7 @@ from spatialising.model._network.gibbs import random_spins, run_ising_chains, sw
 
 Seed = int | np.random.Generator | None
 
-_DRAWS_PER_BLOCK = 2**15
+_DRAWS_A_BATCH = 2**15  # enough work for one thread, with a random stream of its own
 
 
 def gibbs(
@@ -126,9 +126,9 @@ def potts(
     elif not np.isin(initial, np.arange(n_classes)).all():
         raise ValueError(f"initial must hold classes from 0 to {n_classes - 1}.")
     codes = _spread(initial, shape, "initial").astype(np.intp, order="C")
-    blocks = np.array_split(codes, min(len(codes), 1 + codes.size // _DRAWS_PER_BLOCK))
-    streams = map(np.random.default_rng, rng.integers(2**63, size=len(blocks)))
-    chains = list(zip(blocks, streams, strict=True))
+    batches = np.array_split(codes, min(len(codes), 1 + codes.size // _DRAWS_A_BATCH))
+    streams = map(np.random.default_rng, rng.integers(2**63, size=len(batches)))
+    chains = list(zip(batches, streams, strict=True))
     with threads(n_jobs):
         for _ in range(n_sweeps):
             parallel_map(lambda chain: sweep_potts(graph, beta, fields, *chain), chains)

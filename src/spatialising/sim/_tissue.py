@@ -20,7 +20,7 @@ Layout = Literal["hex", "square", "scattered"]
 
 _SPACING = 100.0  # micrometres between Visium spots
 _LENGTH_SCALE = 0.12  # of the decoys' smooth fields, as a fraction of the section's side
-_COUNTS_PER_BLOCK = 2**22
+_COUNTS_A_BATCH = 2**22  # bounds the dense arrays, at 32 MB each
 
 
 def tissue(
@@ -98,14 +98,14 @@ def tissue(
     means = rng.lognormal(-1.5, 1.2, n_genes)
     means[: len(marker_of) + n_decoys] = rng.uniform(0.7, 1.5, len(marker_of) + n_decoys)
     effects = np.where(marker_of == np.arange(n_domains)[:, None], fold_change, 1.0)
-    positions, domains, blocks = [], [], []
+    positions, domains, batches = [], [], []
     for _ in range(n_slides):
         positions.append(_positions(n_obs, layout, rng))
         unit = positions[-1] / positions[-1].max()
         domains.append(_domains(unit, n_domains, beta, rng))
         decoys = np.exp(smooth_fields(unit, n_decoys, rng) - 0.5)
-        blocks += _counts(means, np.hstack([effects[domains[-1]], decoys]), rng)
-    counts, truth = sparse.vstack(blocks, format="csr"), np.concatenate(domains)
+        batches += _counts(means, np.hstack([effects[domains[-1]], decoys]), rng)
+    counts, truth = sparse.vstack(batches, format="csr"), np.concatenate(domains)
 
     names = [f"domain_{c}" for c in range(n_domains)]
     observed = scramble(truth, label_noise, rng=rng) if label_noise else truth
@@ -144,7 +144,7 @@ def smooth_fields(
     frequencies = rng.normal(0, 1 / length_scale, (unit.shape[1], n_waves))
     phases = rng.uniform(0, 2 * np.pi, n_waves)
     amplitudes = rng.normal(0, np.sqrt(2 / n_waves), (n_waves, n_fields))
-    parts = np.array_split(unit, 1 + len(unit) * n_waves // _COUNTS_PER_BLOCK)
+    parts = np.array_split(unit, 1 + len(unit) * n_waves // _COUNTS_A_BATCH)
     return np.vstack([np.cos(part @ frequencies + phases) @ amplitudes for part in parts])
 
 
@@ -159,13 +159,13 @@ def _domains(unit: NDArray, n_domains: int, beta: float, rng: np.random.Generato
 
 
 def _counts(means: NDArray, factors: NDArray, rng: np.random.Generator) -> list[sparse.csr_matrix]:
-    """Blocks of Poisson counts at varying depth; `factors` multiply the first genes' means."""
-    blocks = []
-    for part in np.array_split(factors, 1 + len(factors) * len(means) // _COUNTS_PER_BLOCK):
+    """Batches of Poisson counts at varying depth; `factors` multiply the first genes' means."""
+    batches = []
+    for part in np.array_split(factors, 1 + len(factors) * len(means) // _COUNTS_A_BATCH):
         rates = np.outer(rng.lognormal(0, 0.3, len(part)), means)
         rates[:, : part.shape[1]] *= part
-        blocks.append(sparse.csr_matrix(rng.poisson(rates).astype(np.float32)))
-    return blocks
+        batches.append(sparse.csr_matrix(rng.poisson(rates).astype(np.float32)))
+    return batches
 
 
 def _log_normalised(counts: sparse.csr_matrix) -> sparse.csr_matrix:

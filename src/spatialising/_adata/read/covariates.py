@@ -12,7 +12,7 @@ from spatialising._runtime.scanpy_settings import log
 
 from .labels import Labels, factorize
 
-MAX_LEVELS = 1000
+MAX_LEVELS = 1000  # each is a coefficient, and a Newton step costs the cube of their number
 # A column is redundant once the others leave less than this share of its variance. It is wide
 # enough for float32 columns that sum to a constant, such as proportions.
 _REDUNDANT = 1e-9

@@ -12,7 +12,7 @@ from spatialising._adata.frames import read_column
 from spatialising._adata.read.labels import factorize
 from spatialising._tissue.long_edges import drop_long_edges
 
-from .schema import params, table
+from .schema import is_result, params, table
 from .stored import Selection
 
 if TYPE_CHECKING:
@@ -61,6 +61,12 @@ def read_noisy_labels(
             f"The selection {selection.key!r} was fitted on adata.obs[{name!r}], which this call "
             "would overwrite. Run sp.tl.ising_select with another key_added first."
         )
+    for name in (f"{selection.key}_denoised", f"{selection.key}_error"):
+        if is_result(selection.target.adata.uns.get(name)):
+            raise ValueError(
+                f"This call would overwrite the columns of the result {name!r} in adata.obs. "
+                "Give that result, or the selection, another key_added."
+            )
     cells, stored = selection.cells, selection.result["coefficients"]
     pairs = [*zip(stored["group"], stored["gene"], strict=True), *more_markers]
     markers = pd.DataFrame(pairs, columns=["group", "gene"])

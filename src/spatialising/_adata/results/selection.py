@@ -12,13 +12,13 @@ from spatialising._adata.read.cells import Cells
 from spatialising._adata.read.expression import Expression
 from spatialising._adata.target import Target
 
-from .schema import params, table, text_array
+from .schema import is_result, params, table, text_array
 from .stored import digest, follow_ups, shape_of
 
 if TYPE_CHECKING:
     from spatialising.model._select.fit import Fit
 
-_RUNNERS_UP = 50
+_RUNNERS_UP = 50  # for each group: more than anyone reads, and little to store
 
 
 class GroupFit(NamedTuple):
@@ -32,7 +32,15 @@ class GroupFit(NamedTuple):
 
 
 def check_inputs_survive(target: Target, key: str, cells: Cells, covariates: list[str]) -> None:
-    """Refuse a key under which the result would replace what the call reads."""
+    """Refuse a key under which the result would replace what the call reads, or a follow-up's."""
+    owner = key.removesuffix("_error")  # whose label repair writes obs[f"{owner}_error_prob"]
+    if is_result(target.adata.uns.get(owner)) and (
+        ("obs", f"{key}_prob") in follow_ups(target.adata, owner)
+    ):
+        raise ValueError(
+            f"The result would overwrite adata.obs['{key}_prob'], which belongs to the selection "
+            f"{owner!r}. Choose another key_added."
+        )
     read, clash = cells.settings, ""
     if f"{key}_prob" in (read["labels_key"], read["library_key"], *covariates):
         clash = f"adata.obs['{key}_prob']"

@@ -29,7 +29,7 @@ _CLOSEST_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)
 # or more for other columns.
 _MAX_RATIO = 0.25
 _MAX_P_VALUE = 1e-5  # after Bonferroni's correction for the columns tried
-_SHUFFLES = 8
+_SHUFFLES = 8  # averaged into the count that chance gives, which need only be rough
 # On one lattice the third neighbour is about as near as the first, and any periodic column would
 # pass for sections.
 _LATTICE_RATIO = 0.75
