@@ -1,4 +1,4 @@
-"""Show that selection frequency separates markers from decoys, and what resampling costs.
+"""How well selection frequency separates markers from decoys, and what resampling costs.
 
     python benchmarks/stability.py [separation] [cost]
 

@@ -71,7 +71,8 @@ def test_the_potts_model_recovers_the_coupling_and_the_genes():
     codes = sp.sim.potts(graph, 0.8, adata.X[:, :4] * truth, n_sweeps=40)[0]
     adata.obs["class"] = pd.Categorical(codes)
     options = {"multiclass": "potts", "criterion": "ebic", "connectivity_key": "graph"}
-    sp.tl.ising_select(adata, "class", **options)
+    papers = {"only_positive": False, "min_gain": 0, "drop_smooth": False, "max_beta": None}
+    sp.tl.ising_select(adata, "class", **options, **papers)
     found = adata.uns["ising"]["coefficients"]
     assert list(found["group"]) == list(found["gene"]) == ["0", "1", "2", "3"]
     np.testing.assert_allclose(found["coef"], truth, atol=0.08)
