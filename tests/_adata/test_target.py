@@ -114,3 +114,14 @@ def test_a_value_that_anndata_rejects_is_rolled_back(adata):
     with pytest.raises(ValueError, match="Length"):
         Target(adata).write(obs={"domain": [0] * 300}, var={"short": [1, 2]})
     assert snapshot(adata) == before
+
+
+def test_label_repair_and_other_results_spare_each_others_columns(selected):
+    other = sp.tl.ising_select(selected, "domain", key_added="ising_error", copy=True)
+    clustered = sp.tl.recluster(selected, key_added="ising_denoised", copy=True)
+    for taken in (other, clustered):
+        with pytest.raises(ValueError, match="would overwrite the columns"):
+            sp.tl.ising_denoise(taken)
+    sp.tl.ising_denoise(selected)
+    with pytest.raises(ValueError, match="belongs to the selection 'ising'"):
+        sp.tl.ising_select(selected, "domain", key_added="ising_error")

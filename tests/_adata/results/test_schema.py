@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -100,3 +101,19 @@ def test_a_result_of_format_1_still_opens():
                 tool.function(adata, **tool.arguments)
         elif tool.is_follow_up:
             tool.function(adata, **tool.arguments)
+
+
+def test_a_file_with_every_result_of_format_1_still_opens(tmp_path):
+    # Release 0.1.0 saved it after running each of its tools, and gave the figures below.
+    packed = Path(__file__).parent / "format_1_all_tools.h5ad.gz"
+    (tmp_path / "old.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
+    adata = anndata.read_h5ad(tmp_path / "old.h5ad")
+    assert sp.get.markers(adata)["L2/3"] == ["marker_0", "background_3"]
+    best = sp.get.ising_genes(adata).loc[0, ["coef", "logfoldchanges", "pct_nz_group", "frequency"]]
+    assert list(best) == pytest.approx([2.02239, 2.02305, 0.98182, 1], abs=1e-4)
+    draw_everything(adata)
+    sp.tl.recluster(adata)
+    sp.tl.ising_denoise(adata)
+    sp.tl.score_panel(adata, "domain")
+    sp.tl.ising_select(adata, "domain")
+    assert "ising_leiden" not in adata.uns
