@@ -64,7 +64,7 @@ def ising_genes(
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change and the fractions of cells that express the gene, as
         `sp.tl.rank_genes_groups` gives them for the values now in the object. They are NaN for a
-        gene that has been removed, and if any value is negative, as after scaling.
+        gene that has been removed, and where values are negative, as after scaling.
     `frequency`
         Only after `sp.tl.ising_stability`: how often resamples selected the gene for the group.
 

@@ -236,7 +236,8 @@ def ising_select(
         notes=notes,
         probability=own_label(cells.codes, log_odds),
         settings=options
-        | {"k": k, "multiclass": multiclass, "covariates": covariates, "sample_key": sample_key},
+        | {"k": k, "multiclass": multiclass, "covariates": covariates, "sample_key": sample_key}
+        | {"scale": tests[0].scale},
     )
     log_selection(fits, notes, key_added, time.perf_counter() - start)
     return returned

@@ -31,12 +31,15 @@ def summarise_expression(
     if not known.any() or not selection.has_expression:
         return columns
 
-    # Every tested gene is read, so that the scale is told as the marker test told it.
     labels = selection.labels
     with scanpy_threads(None):
-        expression = selection.expression(present.intersection(selection.result["tested_genes"]))
-        matrix = expression.matrix
-        sums = matrix.sums([labels.codes], labels.codes, log_base=expression.log_base)
+        # A few genes can misjudge the scale, so all are read unless they bear out the record.
+        for to_read in (genes[known], present.intersection(selection.result["tested_genes"])):
+            expression = selection.expression(to_read)
+            matrix = expression.matrix
+            sums = matrix.sums([labels.codes], labels.codes, log_base=expression.log_base)
+            if sums.scale.kind == selection.params.get("scale"):
+                break
     if matrix.survey.has_negatives or not np.isfinite(matrix.survey.totals).all():
         return columns  # centred values have no zero to go by
 
