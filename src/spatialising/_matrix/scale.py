@@ -35,8 +35,8 @@ class Scale:
             return cls("as given")
         if not survey.has_fractions:
             return cls("counts")
-        usual = np.median(totals)
-        is_normalised = np.median(abs(totals - usual)) < 1e-6 * usual
+        usual = np.partition(totals, len(totals) // 2)[len(totals) // 2]
+        is_normalised = np.mean(abs(totals - usual) < 1e-6 * usual) > 0.5
         if is_normalised or survey.peaks.max() * np.log(base) > _LARGEST_LOGARITHM:
             return cls("as given")
         return cls("logarithms", base)

@@ -29,15 +29,20 @@ def dense_deviates(X, y, positions, covariates=None):
 
     scores, information, model = {}, {}, 0
     for h, P in enumerate(levels):
-        r = P @ y
+        nodes = np.unique(leaf >> h, return_inverse=True)[1]
+        areas = np.array([positions[nodes == i].var(axis=0).sum() for i in range(nodes.max() + 1)])
+        stretch = np.log2(np.maximum(areas / np.sort(areas)[len(areas) // 2] / 2, 1)).astype(int)
+        root, r = 0.5 ** (stretch[nodes] / 2), P @ y
         if covariates is not None:
-            r -= P @ covariates @ np.linalg.lstsq(P @ covariates, r, rcond=1e-9)[0]
+            C = P @ covariates
+            r -= C @ np.linalg.lstsq(root[:, None] * C, root * r, rcond=1e-9)[0]
         height = max(h, depth - 6)
         for node in np.unique(leaf >> height):
-            part = r * (leaf >> height == node)
+            part = root**2 * r * (leaf >> height == node)
             scores[height, node] = scores.get((height, node), 0) + part @ X / v[h]
-            information[height, node] = information.get((height, node), 0) + part @ part / v[h]
-        model += r @ r * v[h + 1] / v[h] ** 2
+            information[height, node] = information.get((height, node), 0) + part @ r / v[h]
+        charged = np.array(v)[np.minimum(h + 1 + stretch[nodes], depth + 1)]
+        model += (root**2 * r) ** 2 @ charged / v[h] ** 2
     U, J = np.array(list(scores.values())), np.array(list(information.values()))
     leverage = J / J.sum(axis=0)
     sandwich = ((U - leverage * U.sum(axis=0)) ** 2 / (1 - leverage.clip(max=0.95))).sum(axis=0)
@@ -48,6 +53,7 @@ def dense_deviates(X, y, positions, covariates=None):
 @pytest.mark.parametrize("adjusted", [False, True])
 def test_it_agrees_with_dense_projections_and_an_exact_t_distribution(adjusted):
     counts, labels, positions = shares_and_labels()
+    positions[:60] = 3 * positions[:60]
     covariates = np.c_[np.sin(positions[:, 0] / 300), np.arange(1300) % 2] if adjusted else None
     test = sp.model.marker_test(counts, labels, positions, covariates=covariates)
     shares = counts / counts.sum(axis=1, keepdims=True)
@@ -85,8 +91,17 @@ def test_serial_sections_count_for_less_than_independent_slides(monkeypatch):
     slides, labels = np.arange(12_000) % 12, sp.sim.null_labels(positions, "large")
     arguments = X, labels, positions + 1e5 * slides[:, None]
     pooled = np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
-    monkeypatch.setattr(Contrasts, "pooled_blocks", lambda self, _: self.blocks())
+    monkeypatch.setattr(Contrasts, "pooled_blocks", lambda self: self.blocks())
     assert 3 * pooled < np.mean(sp.model.marker_test(*arguments, slides=slides).pvals < 0.001)
+
+
+def test_debris_around_a_tissue_lets_no_smooth_genes_in():
+    adata = sp.sim.tissue(8000, 112, n_decoys=100, layout="scattered", fold_change=2.5, beta=6)
+    positions = adata.obsm["spatial"] / adata.obsm["spatial"].max()
+    positions[:400] = np.random.default_rng(0).uniform(-4, 5, (400, 2))
+    passed = sp.model.marker_test(adata.X, adata.obs["domain"], positions).pvals_adj < 0.05
+    assert passed[np.arange(12) // 3, np.arange(12)].all()
+    assert passed[:, 12:].mean() < 0.05
 
 
 def test_a_planted_covariate_gives_no_genes_once_it_is_adjusted_for():
@@ -148,7 +163,7 @@ def test_a_graph_alone_finds_the_markers():
 
 def test_the_contrasts_are_orthonormal_also_with_empty_leaves():
     positions = np.random.default_rng(0).integers(4, size=(200, 2))
-    contrasts = Contrasts(bisect(positions, np.arange(200) % 3 // 2, 4))
+    contrasts = Contrasts(bisect(positions, np.arange(200) % 3 // 2, 4), positions)
     assert not contrasts.tree.sizes.all()
     basis = contrasts.of(np.eye(contrasts.n_leaves)[contrasts.tree.leaf].T)[contrasts.n_leaves :]
     gram = basis @ basis.T

@@ -3,6 +3,8 @@
 A split's *level* is the height of its node. Level 0 is all that varies within the leaves.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from spatialising._runtime.compile import kernel
@@ -17,7 +19,7 @@ _FASTEST_GROWTH = 4  # of the variance from one level to the next: that of a lin
 class Contrasts:
     """*Terms* are the leaves, which stand for level 0, and then the splits from the bottom up."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, positions: np.ndarray) -> None:
         self.tree, self.n_leaves = tree, len(tree.sizes)
         heights = np.arange(tree.depths.max() + 1)
         counts = [np.sum(1 << (tree.depths[tree.depths >= h] - h)) for h in heights]
@@ -32,6 +34,8 @@ class Contrasts:
         self._splits = [part[self.n_leaves :] for part in (self._first, self._middle, *factors)]
         self._degrees_of_freedom = np.bincount(self.level, left * right > 0)
         self._degrees_of_freedom[0] = np.maximum(tree.sizes - 1, 0).sum()
+        self._slide = np.arange(len(tree.depths)).repeat(1 << tree.depths)[self._first]
+        self._counts, self._centres, self._spreads = self._describe(positions)
 
     @property
     def levels(self) -> list[slice]:
@@ -73,14 +77,26 @@ class Contrasts:
         key = (self._first >> node << node) * len(self._edges) + node
         return np.unique(key, return_inverse=True)[1]
 
-    def pooled_blocks(self, positions: np.ndarray) -> np.ndarray:
+    @cached_property
+    def stretches(self) -> np.ndarray:
+        """For each term, how many doublings its node's area lies beyond twice its level's median.
+
+        Where cells are sparse, as in debris, a contrast is as coarse as that many levels up.
+        """
+        peers = self._slide * len(self._edges) + self.level
+        order, counts = np.lexsort((self._spreads, peers)), np.bincount(peers)
+        usual = self._spreads[order[(counts.cumsum() - (counts + 1) // 2)[peers]]]
+        ratio = np.divide(self._spreads, usual, out=np.ones(len(usual)), where=usual > 0)
+        return np.log2(np.maximum(ratio / 2, 1)).astype(int)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """A stretched term counts for less, as it compares cells that are no neighbours."""
+        return 0.5**self.stretches
+
+    def pooled_blocks(self) -> np.ndarray:
         """Blocks that run through all slides, laid on top of each other at one centre and size."""
-        sizes = self.tree.sizes
-        sums = np.column_stack([np.bincount(self.tree.leaf, x, len(sizes)) for x in positions.T])
-        running = np.cumsum(np.pad(np.c_[sizes, sums], [(1, 0), (0, 0)]), axis=0)
-        totals = running[self._stop] - running[self._first]
-        counts, centres = totals[:, 0], totals[:, 1:] / np.maximum(totals[:, :1], 1)
-        slide = np.arange(len(self.tree.depths)).repeat(1 << self.tree.depths)[self._first]
+        counts, centres, slide = self._counts, self._centres.copy(), self._slide
         weights = counts / np.bincount(slide, counts)[slide]
         centres -= np.column_stack([np.bincount(slide, weights * x) for x in centres.T])[slide]
         centres[counts == 0] = 0
@@ -88,6 +104,24 @@ class Contrasts:
         # Rounding keeps floating-point noise from parting the centres of identical slides.
         centres = (centres / np.where(radius > 0, radius, 1)[:, None]).round(5)
         return bisect(centres, None, len(centres) / _POOLED_BLOCKS).leaf
+
+    def _describe(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each term's number of cells, their centre, and their mean squared distance from it."""
+        sizes, axes = self.tree.sizes, np.subtract(positions.T, positions[0, :, None], order="C")
+        sums = [np.bincount(self.tree.leaf, x, len(sizes)) for x in (*axes, (axes**2).sum(axis=0))]
+        leaves = np.column_stack([sizes, *sums])
+        totals = [leaves]
+        for level in self.levels[1:]:
+            below = totals[-1][: 2 * (level.stop - level.start)]
+            totals.append(below[::2] + below[1::2])
+        counts, *sums, squares = np.vstack(totals).T
+        centres = np.transpose(sums / np.maximum(counts, 1))
+        spreads = squares / np.maximum(counts, 1) - np.square(centres).sum(axis=1)
+        return (
+            counts,
+            centres,
+            np.where(spreads > 1e-12 * squares / np.maximum(counts, 1), spreads, 0),
+        )
 
 
 @kernel

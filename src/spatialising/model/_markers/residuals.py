@@ -57,12 +57,13 @@ def residualise(
         totals = (to_leaves @ design).toarray()
         covariates = contrasts.of(totals)
         for level in contrasts.levels[1:]:
-            own = covariates[level]
-            terms[level] -= own @ _solve(own.T @ own, own.T @ terms[level], n)
+            own, weighted = covariates[level], covariates[level].T * contrasts.weights[level]
+            terms[level] -= own @ _solve(weighted @ own, weighted @ terms[level], n)
+        weighted = design.T.multiply(contrasts.weights[leaf]).tocsr()
+        means = totals.T * contrasts.weights[:n_leaves] / sizes.T
         slopes = _solve(
-            (design.T @ design).toarray() - totals.T @ (totals / sizes),
-            (_indicators(codes, n_groups) @ design).toarray()[tested].T
-            - totals.T @ (counts / sizes),
+            (weighted @ design).toarray() - means @ totals,
+            (weighted @ _indicators(codes, n_groups).T).toarray()[:, tested] - means @ counts,
             n,
         )
         coefficients, sums = np.c_[coefficients, -slopes.T], counts - totals @ slopes

@@ -43,6 +43,14 @@ class _Blocking(NamedTuple):
     starts: np.ndarray  # each group's first row
 
 
+class _Charges(NamedTuple):
+    """A gradient runs on from node to node, so a term is charged the variance of a higher level."""
+
+    charged: np.ndarray  # for each kind of term
+    level: np.ndarray
+    squares: np.ndarray  # of the label, by group and kind
+
+
 def spatial_scores(
     add_up: AddUp,
     codes: np.ndarray,
@@ -57,16 +65,17 @@ def spatial_scores(
     """
     leaf_size = max(np.clip(len(codes) / _FEWEST_LEAVES, *_LEAF_SIZES), len(codes) / _MOST_LEAVES)
     tree = bisect(positions, slides, leaf_size)
-    contrasts = Contrasts(tree)
+    contrasts = Contrasts(tree, positions)
     labels = residualise(contrasts, codes, tested, design)
     # Serial sections share their gradients, so their blocks must also be counted as one.
     blocks = [contrasts.blocks()]
-    blocks += [contrasts.pooled_blocks(positions)] if len(tree.depths) > 1 else []
+    blocks += [contrasts.pooled_blocks()] if len(tree.depths) > 1 else []
 
     columns, weights = class_weights(codes, design)
     n_columns = labels.coefficients.shape[1]
     found = [_number(block[tree.leaf, None] * n_columns + columns) for block in blocks]
-    stacked = None if design is None else np.hstack([weights[:, :1], *[weights] * len(blocks)])
+    weights *= contrasts.weights[tree.leaf, None]
+    stacked = np.hstack([np.ones((len(codes), 1)), *[weights] * len(blocks)])
     sums = add_up([tree.leaf, *(classes for _, classes in found)], codes, stacked)
     blockings = [
         _blocking(contrasts, labels, block, *np.divmod(keys, n_columns), table)
@@ -75,7 +84,16 @@ def spatial_scores(
 
     width = max(_VALUES_A_TILE // max(len(contrasts.level), len(blockings[0].squares)), 16)
     tiles = [slice(first, first + width) for first in range(0, len(sums.squares), width)]
-    return np.hstack(parallel_map(partial(_score, contrasts, blockings, sums), tiles)), sums
+    score = partial(_score, contrasts, blockings, _charges(contrasts, labels), sums)
+    return np.hstack(parallel_map(score, tiles)), sums
+
+
+def _charges(contrasts: Contrasts, labels: Residuals) -> _Charges:
+    n_levels = len(contrasts.levels)
+    charged = np.minimum(contrasts.level + contrasts.stretches + 1, n_levels)
+    kinds, kind = _number(charged * n_levels + contrasts.level)
+    squares = np.array([np.bincount(kind, row) for row in labels.squares * contrasts.weights**2])
+    return _Charges(*np.divmod(kinds, n_levels), squares)
 
 
 def _number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +113,7 @@ def _blocking(
     squares = np.array(
         [
             np.bincount(block * n_levels + contrasts.level, row, n_blocks * n_levels)
-            for row in labels.squares
+            for row in labels.squares * contrasts.weights
         ]
     ).reshape(n_groups, n_blocks, n_levels)
     is_kept = squares.any(axis=2)
@@ -109,14 +127,14 @@ def _blocking(
     return _Blocking(
         table,
         by_block(labels.coefficients[:, class_column], class_block),
-        by_block(labels.terms, block),
+        by_block(labels.terms * contrasts.weights, block),
         squares[is_kept].astype(table.dtype),
         np.append(0, is_kept.sum(axis=1).cumsum()),
     )
 
 
 def _score(
-    contrasts: Contrasts, blockings: list[_Blocking], sums: Sums, genes: slice
+    contrasts: Contrasts, blockings: list[_Blocking], charges: _Charges, sums: Sums, genes: slice
 ) -> np.ndarray:
     """The most cautious of the blockings' deviates, for some genes."""
     leaves, squares = sums.by_class[0][:, genes], sums.squares[genes]
@@ -124,19 +142,19 @@ def _score(
     variances = contrasts.variances(terms, np.where(varies, squares, 1))
     unit = variances[0] ** -0.5  # keeps single precision in range, whatever the unit of X
     weights = variances[0] / variances[:-1]
-    # A gradient runs on from node to node, so each level is charged the variance of the next.
-    charges = (weights**2 * variances[1:] / variances[0]).astype(terms.dtype)
+    modelled = charges.squares @ (weights[charges.level] ** 2 * variances[charges.charged])
+    modelled /= variances[0]
     factors = (weights * unit).astype(terms.dtype)
     terms[: contrasts.n_leaves] = leaves
-    for level, factor in zip(contrasts.levels, factors, strict=True):
-        terms[level] *= factor
+    for rows, factor in zip(contrasts.levels, factors, strict=True):
+        terms[rows] *= factor
 
     deviates = np.full((len(blockings[0].starts) - 1, len(squares)), np.inf)
     for is_pooled, (table, of_table, of_terms, label_squares, starts) in enumerate(blockings):
         scores = of_terms @ terms
         scores += of_table @ (table[:, genes] * factors[0])
         information = label_squares @ weights.astype(terms.dtype)
-        _lower(scores, information, label_squares @ charges, starts, is_pooled, deviates)
+        _lower(scores, information, modelled, starts, is_pooled, deviates)
     return np.where(varies, deviates, 0)
 
 
@@ -152,13 +170,12 @@ def _lower(
     """Lower each group's `deviates` to those of its rows, if they are nearer to 0."""
     n_genes, real = scores.shape[1], scores.dtype.type
     for group in range(len(deviates)):
-        sums = np.zeros((5, n_genes), scores.dtype)
-        score, total, model, sandwich, concentration = sums[0], sums[1], sums[2], sums[3], sums[4]
+        sums = np.zeros((4, n_genes), scores.dtype)
+        score, total, sandwich, concentration = sums[0], sums[1], sums[2], sums[3]
         for row in range(starts[group], starts[group + 1]):
             for j in range(n_genes):
                 score[j] += scores[row, j]
                 total[j] += information[row, j]
-                model[j] += modelled[row, j]
         for row in range(starts[group], starts[group + 1]):
             for j in range(n_genes):
                 leverage = information[row, j] / total[j]
@@ -168,7 +185,7 @@ def _lower(
         for j in range(n_genes):
             deviate = 0.0
             if total[j] > 0:
-                variance = _MODEL_WEIGHT * model[j] + _SANDWICH_WEIGHT * sandwich[j]
+                variance = _MODEL_WEIGHT * modelled[group, j] + _SANDWICH_WEIGHT * sandwich[j]
                 if is_pooled:  # the model knows nothing of what slides share
                     variance = max(variance, sandwich[j])
                 df = _PRIOR_DF + _DF_A_BLOCK / concentration[j]
