@@ -1,4 +1,4 @@
-"""Time the path against other lasso solvers, and the whole call against scanpy's Wilcoxon test.
+"""Time the path against other lasso solvers, and whole calls against the fastest Wilcoxon test.
 
     python benchmarks/speed.py [PART ...] [--data FOLDER]
 
@@ -21,16 +21,9 @@ import scanpy as sc
 from measure import extra_megabytes, header, row, seconds
 from scipy.special import expit
 from shapes import SHAPES, section
+from tissues import read_all
 
 import spatialising as sp
-
-REAL = {  # the file, its labels, and whether it is still to normalise and to log
-    "Cortex 151673": ("visium_dlpfc_151673", "layer", True, True),
-    "Cortex 151510": ("visium_dlpfc_151510", "layer", True, True),
-    "Breast cancer": ("visium_breast_cancer_72genes", "annot_type", False, False),
-    "MERFISH": ("merfish_hypothalamus_2sections", "Cell_class", False, True),
-    "STARmap": ("starmap_mpfc_3sections", "layer", True, True),
-}
 
 
 @cache
@@ -38,26 +31,20 @@ def synthetic(name):
     return section(*SHAPES[name])
 
 
-def real(folder, name):
-    file, labels, normalise, log = REAL[name]
-    adata = sc.read_h5ad(folder / f"{file}.h5ad")
-    labels = adata.obs[labels].astype(object)
+def real(tissue):
+    adata = tissue.adata
+    labels = adata.obs[tissue.labels[0]].astype(object)
     adata.obs["group"] = pd.Categorical(labels.where(labels.map(labels.value_counts()) >= 5))
-    adata = adata[adata.obs["group"].notna()].copy()
-    adata = adata[:, adata.X.getnnz(axis=0) > 0].copy()
-    if "section" in adata.obs:  # side by side, so that no call needs to know of slides
-        offset = 2 * np.ptp(adata.obsm["spatial"]) * pd.factorize(adata.obs.pop("section"))[0]
+    adata = adata[adata.obs["group"].notna(), adata.X.getnnz(axis=0) > 0].copy()
+    if tissue.library_key:  # side by side, so that the path needs to know nothing of slides
+        offset = 2 * np.ptp(adata.obsm["spatial"]) * pd.factorize(adata.obs["section"])[0]
         adata.obsm["spatial"] = adata.obsm["spatial"] + offset[:, None]
-    if normalise:
-        sc.pp.normalize_total(adata)
-    if log:
-        sc.pp.log1p(adata)
     return adata
 
 
 def sections(folder):
     yield from ((name, synthetic(name)) for name in SHAPES)
-    yield from ((name, real(folder, name)) for name in REAL if folder)
+    yield from ((t.name, real(t)) for t in (read_all(folder) if folder else ()) if t.labels)
 
 
 def megabytes(X):
@@ -111,14 +98,34 @@ def select(adata, **options):
     return partial(sp.tl.ising_select, adata, "group", **options)
 
 
+def rank(adata, **options):
+    return partial(sp.tl.rank_genes_groups, adata, "group", **options)
+
+
 def calls(folder):
-    """The default call, graph and refit included."""
-    header("Data", "Seconds", "Wilcoxon's", "Ratio", "X, MB", "Extra MB", "Wilcoxon's")
+    """Default calls on two threads. A ratio is illico's time over ours, and memory is a share of X."""
+    from illico import asymptotic_wilcoxon
+    from loguru import logger
+
+    logger.disable("illico")
+    header(
+        "Data", "Cells × genes", "illico, s", "Test", "Selection", "Test's memory", "Selection's"
+    )
     for name, adata in sections(folder):
-        both = select(adata), partial(sc.tl.rank_genes_groups, adata, "group", method="wilcoxon")
-        ours, theirs = seconds(both[0]), seconds(both[1], 2)
-        memory = megabytes(adata.X), *map(extra_megabytes, both)
-        row(name, ours, theirs, theirs / ours, *map(round, memory))
+        options = {"n_jobs": 2, "library_key": "section" if "section" in adata.obs else None}
+        ours = rank(adata, **options), select(adata, **options)
+        theirs = partial(
+            asymptotic_wilcoxon, adata, True, "group", n_threads=2, return_as_scanpy=True
+        )
+        peer, *times = (seconds(call, 4) for call in (theirs, *ours))
+        memory = (round(extra_megabytes(call) / megabytes(adata.X), 2) for call in ours)
+        row(
+            name,
+            "{:,} × {:,}".format(*adata.shape),
+            peer,
+            *(f"{peer / t:.2f}×" for t in times),
+            *memory,
+        )
 
 
 def variants(folder):
@@ -137,13 +144,15 @@ def variants(folder):
 
 
 def scaling(folder):
-    """Ten times the cells, with the number of selected genes held."""
-    header("Cells × genes", "Genes selected", "Seconds", "Extra MB")
-    for n_cells, n_genes, density in (20_000, 5000, 0.06), (200_000, 400, 0.18):
+    """Ten times the cells."""
+    header("Cells × genes", "Test, s", "Extra MB", "Selection, s", "Extra MB")
+    for n_cells, n_genes, density in (20_000, 4500, 0.06), (100_000, 450, 0.18):
         for n in n_cells, 10 * n_cells:
-            call = select(adata := section(n, n_genes, density), max_genes=20)
-            figures = seconds(call, 2), round(extra_megabytes(call))
-            row(f"{n:,} × {n_genes:,}", adata.uns["ising"]["groups"]["n_selected"].sum(), *figures)
+            adata = section(n, n_genes, density)
+            both = [
+                (seconds(c, 2), round(extra_megabytes(c))) for c in (rank(adata), select(adata))
+            ]
+            row(f"{n:,} × {n_genes:,}", *both[0], *both[1])
 
 
 START = """
@@ -173,28 +182,29 @@ def start(folder):
 
 def wide(folder):
     """Every function, on inputs unlike those above."""
-    header("Call", "3,000 × 2,000", "100,000 × 1,000")
+    header("Call", "3,000 × 2,000", "50,000 × 1,000")
     table = {}
-    for shape in (3000, 2000, 0.2), (100_000, 1000, 0.1):
+    for shape in (3000, 2000, 0.2), (50_000, 1000, 0.1):
         adata, rng = section(*shape, rng=1), np.random.default_rng(0)
-        x, groups = adata.obsm["spatial"][:, 0], adata.obs["group"]
+        x = adata.obsm["spatial"][:, 0]
         adata.obs["slide"] = pd.qcut(x, 50, labels=False).astype(str)
-        adata.obs["depth"] = adata.X.getnnz(axis=1)
-        is_kept = (groups != "0") | (rng.random(len(x)) < 0.04)
-        many = section(*shape, n_groups=30, rng=1)
+        adata.obs["field"] = (adata.obsm["spatial"] // 60 @ [1, 20]).astype(int).astype(str)
+        adata.obs["patient"] = rng.integers(8, size=len(x)).astype(str)
+        adata.layers["csc"], adata.layers["dense"] = adata.X.tocsc(), adata.X.toarray()
+        many, calls = section(*shape, n_groups=100, rng=1), {}
+        for name, call in ("`rank_genes_groups`", rank), ("`ising_select`", select):
+            calls |= {
+                f"{name}, 100 groups": call(many),
+                f"{name}, 50 slides": call(adata, library_key="slide"),
+                f"{name}, 289 fields of view as a covariate": call(adata, covariates="field"),
+                f"{name}, 8 patients": call(adata, sample_key="patient"),
+                f"{name}, against a reference": call(adata, reference="0"),
+                f"{name}, CSC": call(adata, layer="csc"),
+                f"{name}, dense": call(adata, layer="dense"),
+                f"{name}, defaults": call(adata),
+            }
         for name, call in {
-            "Wilcoxon, for scale": partial(
-                sc.tl.rank_genes_groups, adata, "group", method="wilcoxon"
-            ),
-            "`ising_select`, 30 groups": select(many),
-            "… 50 slides": select(adata, library_key="slide"),
-            "… adjusting for them and depth": select(
-                adata, library_key="slide", covariates=["slide", "depth"]
-            ),
-            "… k = 15": select(adata, k=15, library_key=False),
-            "… a group of 0.5%": select(adata, mask_obs=is_kept.to_numpy(), library_key=False),
-            "… against a reference": select(adata, reference="0", library_key=False),
-            "… defaults": select(adata, library_key=False),
+            **calls,
             "`ising_beta`": partial(sp.tl.ising_beta, adata, "group", library_key=False),
             "`ising_panel`, 50 genes": partial(
                 sp.tl.ising_panel, adata, "group", 50, library_key=False
@@ -202,6 +212,7 @@ def wide(folder):
             "`score_panel`": partial(sp.tl.score_panel, adata, "group", library_key=False),
             "`ising_stability`": partial(sp.tl.ising_stability, adata),
             "`ising_denoise`": partial(sp.tl.ising_denoise, adata),
+            "`ising_predict`": partial(sp.tl.ising_predict, adata, "group", source=adata),
             "`recluster`": partial(sp.tl.recluster, adata),
             "`get.ising_genes`": partial(sp.get.ising_genes, adata),
         }.items():

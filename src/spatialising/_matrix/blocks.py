@@ -62,7 +62,7 @@ class DenseBlock:
         shift, sums = values[0].astype(np.float64), np.zeros((5, values.shape[1]))
         kernels.dense_power_sums(values, shift, sums)
         n_entries, sums[0] = sums[0].astype(np.int64), len(values)
-        return PowerSums(shift, sums, n_entries, _are_counts(values[:: max(1, len(values) // 8)]))
+        return PowerSums(shift, sums, n_entries)
 
     def products(self, right: np.ndarray) -> Iterator[np.ndarray]:
         """Xᵀ R for each R in `right`, which is (any number, rows, `PASS_WIDTH`)."""
@@ -128,8 +128,7 @@ class SparseBlock:
         for k in range(5):
             sums[k] += zeros
             zeros = zeros * -shift
-        sample = self.values[:: max(1, len(self.values) // 999)]
-        return PowerSums(shift, sums, n_entries, _are_counts(sample))
+        return PowerSums(shift, sums, n_entries)
 
     def products(self, right: np.ndarray) -> Iterator[np.ndarray]:
         """Xᵀ R for each R in `right`. Each product overwrites the one before."""
@@ -191,7 +190,3 @@ def _runs(data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def unsigned(indices: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
-
-
-def _are_counts(values: np.ndarray) -> bool:
-    return bool(np.all((values >= 0) & (values == np.floor(values))))

@@ -99,8 +99,7 @@ class Matrix:
     @cached_property
     def moments(self) -> Moments:
         d = self.shape[1]
-        total = PowerSums(np.zeros(d), np.zeros((5, d)), np.zeros(d, np.int64), True)
-        is_counts = True
+        total = PowerSums(np.zeros(d), np.zeros((5, d)), np.zeros(d, np.int64))
         with np.errstate(invalid="ignore", over="ignore"):  # `finite` reports these
             for request, part in self._map(_power_sums, self._columns):
                 columns = request.columns.viewed
@@ -108,8 +107,7 @@ class Matrix:
                     total.shift[columns] = part.shift
                 total.sums[:, columns] += part.about(total.shift[columns])
                 total.n_entries[columns] += part.n_entries
-                is_counts &= part.is_counts
-            return total._replace(is_counts=is_counts).moments(float(np.finfo(self.dtype).eps))
+            return total.moments(float(np.finfo(self.dtype).eps))
 
     def read(self, columns: Sequence[int] | np.ndarray) -> sparse.csc_array:
         """Some columns, in the order given, with sorted rows and no repeated entries."""

@@ -17,7 +17,6 @@ class Moments:
     weight: np.ndarray  # the fourth root of the fourth central moment
     finite: np.ndarray
     n_entries: np.ndarray  # that reading the column gives
-    is_counts: bool  # judged on a sample of every block
 
     @cached_property
     def largest_offset(self) -> float:
@@ -32,7 +31,6 @@ class PowerSums(NamedTuple):
     shift: np.ndarray
     sums: np.ndarray
     n_entries: np.ndarray
-    is_counts: bool
 
     def about(self, shift: np.ndarray) -> np.ndarray:
         """The same sums about another shift."""
@@ -51,4 +49,4 @@ class PowerSums(NamedTuple):
         varies = np.sqrt(central[2]) > 2 * precision * abs(mean)
         sd, weight = np.where(varies, [central[2] ** 0.5, central[4] ** 0.25], 0)
         finite = np.isfinite(self.sums).all(axis=0)
-        return Moments(mean, sd, weight, finite, self.n_entries, self.is_counts)
+        return Moments(mean, sd, weight, finite, self.n_entries)

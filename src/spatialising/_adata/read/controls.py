@@ -22,7 +22,7 @@ _PROTEIN_TYPE = r"antibody|protein(?!.coding)"
 
 def is_control(var: Any) -> np.ndarray:
     """For each row of `var` or `raw.var`, whether it is a negative control or a blank codeword."""
-    found = np.array([bool(_CONTROL_NAME.match(str(name))) for name in axis_names(var)], dtype=bool)
+    found = np.fromiter(map(_CONTROL_NAME.match, map(str, axis_names(var).tolist())), bool)
     if "feature_types" not in var.columns:
         return found
     types = read_column(var, "feature_types", "adata.var").astype("string").str

@@ -42,7 +42,7 @@ def write_ranking(
         return np.vstack([getattr(test, field) for test in tests])[list(map(tested.index, groups))]
 
     scores, pvals = stacked("scores").astype(np.float32), stacked("pvals")
-    order = np.argsort(-(abs(scores) if rankby_abs else scores), kind="stable")[:, :n_genes]
+    order = np.argsort(-(abs(scores) if rankby_abs else scores))[:, :n_genes]
     is_bonferroni = corr_method == "bonferroni"
     columns = {
         "names": np.broadcast_to(names, scores.shape),

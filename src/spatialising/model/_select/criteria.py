@@ -58,10 +58,10 @@ class Criterion:
         first, before, now = self.deviance([steps[0].loss, recent[0].loss, recent[-1].loss])
         fall = before - now if len(recent) > _RECENT_STEPS else np.inf
         rise, since = scores[-2:].min() - scores[best], len(steps) - 1 - best
-        if self._settings.min_gain and not self._refits:
-            # What the deviance can still lose is too little to catch up, or to pay for a gene.
-            if _FALLS_TO_COME * fall < (scores[-1] - scores[best] if since else self._price):
-                return True
+        # What the deviance can still lose is too little to catch up, or to pay for a gene.
+        is_settled = _FALLS_TO_COME * fall < (scores[-1] - scores[best] if since else self._price)
+        if is_settled and self._settings.min_gain and not self._refits:
+            return True
         has_turned = rise > max(_CLEAR_TURN / max(since, 1), _CLEAR_TURN / 5) * self._price
         is_separated = now < max(1e-3 * first, 1)
         return bool(has_turned or is_separated or fall < 0.5)

@@ -78,11 +78,13 @@ def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> lis
     if low < high and not inside[index]:
         beta_errors = standard_errors(objective, free, graph, lower < upper)
     at_bound = low < high and not (inside[index] and lower[index] < penalized[index] < upper[index])
-    converged = all(step.converged for step in path.steps) and solution.converged[:2].all()
+    # Where the neighbours alone separate the labels, a free β has no optimum to converge to.
+    converged = solution.converged[0] and (solution.converged[1] or beta_errors.separated)
+    converged = converged and all(step.converged for step in path.steps)
     notes = {
         "The fit did not converge, so treat its genes and estimates with care.": not converged,
-        "Its cells are all but perfectly separated from the others, so the genes hold but the sizes "
-        "of their coefficients mean little.": errors.separated,
+        "Its cells are all but perfectly separated from the others, so the genes hold but the "
+        "sizes of their coefficients mean little.": errors.separated,
         "The standard errors ignore the correlation between neighbours, which could not be "
         "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
     }
