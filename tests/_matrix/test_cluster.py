@@ -121,7 +121,7 @@ def test_losing_a_worker_in_the_middle_of_a_product(client, tmp_path, monkeypatc
 
     def armed(*arguments):
         calls.append(None)
-        if len(calls) == 2:
+        if len(calls) == 1:
             trigger.touch()
         return transpose_dot(*arguments)
 

@@ -140,10 +140,10 @@ def test_follow_ups_read_only_the_genes_that_they_need(tmp_path, genes_read):
         (lambda: sp.get.markers(adata), set()),
         (lambda: drawn(sp.pl.coefficients, adata), selected),
     ]
-    for call, needed in needs:
+    for number, (call, needed) in enumerate(needs):
         genes_read.clear()
         call()
-        assert set().union(*genes_read) == needed
+        assert set().union(*genes_read) == needed, number
 
 
 def test_eight_groups_take_ten_passes_at_most(tmp_path, genes_read):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 from scipy.spatial import KDTree
@@ -33,7 +34,7 @@ def test_markers_have_the_stated_fold_change(section):
 def test_domains_and_decoys_are_smooth_and_background_is_not(section):
     neighbour, domain = nearest(section, 1)[1][:, 0], section.obs["domain"].to_numpy()
     assert (domain == domain[neighbour]).mean() > 0.85
-    expression = section.to_df()
+    expression = pd.DataFrame(section.X.toarray(), columns=section.var_names)
     smoothness = expression.corrwith(expression.iloc[neighbour].set_axis(expression.index))
     assert smoothness[section.var["kind"] == "decoy"].min() > 0.1
     assert smoothness[section.var["kind"] == "background"].abs().mean() < 0.04

@@ -50,6 +50,7 @@ def test_it_writes_the_promised_fields_and_nothing_else(adata, selected):
     assert snapshot(selected) == snapshot(adata)
 
 
+@pytest.mark.filterwarnings("ignore:The argument mask_var is deprecated")  # `mask` in scanpy 1.13
 def test_var_names_the_group_where_each_gene_is_highest(adata):
     selected = sp.tl.ising_select(adata, "domain", copy=True, **SIGNED)
     table = selected.uns["ising"]["coefficients"]

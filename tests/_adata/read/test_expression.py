@@ -147,7 +147,8 @@ def test_constant_genes_change_nothing_and_twins_count_once(tool, adata):
 
 
 def test_more_genes_than_cells(tool):
-    outcome = tool(tissue(n_obs=80, n_genes=400, n_domains=2, fold_change=10))
+    outcome = tool(tissue(n_obs=200, n_genes=400, n_domains=2, fold_change=10))
+    assert ("domain_0", "marker_0") in outcome if tool is SELECT else outcome
     assert np.isfinite(list(outcome.values())).all()
 
 
