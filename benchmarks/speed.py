@@ -103,7 +103,7 @@ def rank(adata, **options):
 
 
 def calls(folder):
-    """Default calls on two threads. A ratio is illico's time over ours, and memory is a share of X."""
+    """Default calls on two threads. Ratios are illico's time over ours; memory is a share of X."""
     from illico import asymptotic_wilcoxon
     from loguru import logger
 

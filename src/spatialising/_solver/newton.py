@@ -24,6 +24,7 @@ _FLOPS_AN_ENTRY = 250
 _TALL, _STRONGEST = 10, 192
 _CAUTION = 2.0  # too much curvature only shortens a step, but too little wastes it
 _NEAR = 0.85  # of the gradient that lets a feature in
+_FINEST = 0.1  # of `tol`, relative to the loss: on many rows, less would take double precision
 _MAX_OFFSET = 30  # a column whose mean is larger, in its own scale, is treated as if centred there
 
 
@@ -78,7 +79,11 @@ def refit(
     n, start = objective.problem.store.n_rows, fill_lanes(start)
     lower, upper = fill_lanes(bounds)
     penalty = Penalty(0 * start, lower, upper, np.reshape(ridge, (-1, 1)))
-    return minimise(objective, start, penalty, lambda loss: tol * np.sqrt((loss + 1e-12) / n))
+
+    def tolerance(loss: np.ndarray) -> np.ndarray:
+        return tol * np.maximum(np.sqrt((loss + 1e-12) / n), _FINEST * loss)
+
+    return minimise(objective, start, penalty, tolerance)
 
 
 def minimise(

@@ -42,7 +42,7 @@ def write_ranking(
         return np.vstack([getattr(test, field) for test in tests])[list(map(tested.index, groups))]
 
     scores, pvals = stacked("scores").astype(np.float32), stacked("pvals")
-    order = np.argsort(-(abs(scores) if rankby_abs else scores))[:, :n_genes]
+    order = _falling(abs(scores) if rankby_abs else scores)[:, :n_genes]
     is_bonferroni = corr_method == "bonferroni"
     columns = {
         "names": np.broadcast_to(names, scores.shape),
@@ -82,3 +82,8 @@ def write_ranking(
         **settings,
     )
     return target.write(uns={key: result})
+
+
+def _falling(scores: np.ndarray) -> np.ndarray:
+    """Ties go by position, in digits that float32 lacks, as a stable sort is slow."""
+    return np.argsort(1e-13 * np.arange(scores.shape[1]) * (abs(scores) + 1e-30) - scores)
