@@ -2,6 +2,7 @@
 
     python benchmarks/atlas.py files FOLDER     # each kind of file against memory
     python benchmarks/atlas.py atlas FOLDER     # 0.2 and 2 million cells, from zarr
+    python benchmarks/atlas.py test FOLDER      # the marker test on those, beside a bare read
     python benchmarks/atlas.py cluster FOLDER   # 0.2 million cells on two workers
     python benchmarks/atlas.py entries FOLDER   # more than 2³¹ stored entries
 
@@ -201,6 +202,22 @@ def atlas(folder, n_jobs):
         row(n_cells, indices.size, share, *run.figures(), wrong)
 
 
+def test(folder, n_jobs):
+    header("cells", "bare read, seconds", "marker test, seconds", "added MB")
+    for n_cells in 200_000, 2_000_000:
+        adata = load(path := cohort(folder, n_cells), "lazy")
+        rank = partial(sp.tl.rank_genes_groups, adata, "group", library_key="slide", n_jobs=n_jobs)
+        added = extra_megabytes(rank)
+        row(n_cells, seconds(partial(bare_read, path), 1), seconds(rank, 1), round(added))
+
+
+def bare_read(path, step=2**24):
+    for name in "data", "indices":
+        array = zarr.open_group(path, mode="r")["X"][name]
+        for start in range(0, array.size, step):
+            array[start : start + step]
+
+
 def cluster(folder, n_jobs):
     ways = [("memory", 0), ("lazy", 0), ("lazy", 2), ("dask", 2)]
     compare("200,000 cells, zarr", cohort(folder, 200_000), ways, n_jobs)
@@ -228,7 +245,7 @@ def entries(folder, n_jobs):
 
 
 if __name__ == "__main__":
-    sections = {function.__name__: function for function in (files, atlas, cluster, entries)}
+    sections = {function.__name__: function for function in (files, atlas, test, cluster, entries)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("section", choices=sections)
     parser.add_argument("folder", type=Path)
