@@ -21,6 +21,7 @@ from .sources import Band, Request, Strip, open_source
 from .sums import (
     Sums,
     add_rows,
+    empty_survey,
     join_surveys,
     precision,
     squares_about_mean,
@@ -58,17 +59,13 @@ class Matrix:
         view._rows = self._rows[rows]
         return view._forgetting()
 
-    def take_columns(self, columns: np.ndarray) -> "Matrix":
-        """The view of some of this view's columns, in rising order."""
-        view = copy(self)
-        view._columns = self._columns[columns]
-        return view._forgetting()
-
     @cached_property
     def survey(self) -> Survey:
         """What tells the scale of X. After `sums` it costs no pass."""
-        parts = self._map(survey_block, self._columns)
-        return join_surveys(self.shape[0], [(r.rows.viewed, part) for r, part in parts])
+        survey = empty_survey(self.shape[0])
+        for request, part in self._map(survey_block, self._columns):
+            survey = join_surveys(survey, request.rows.viewed, part)
+        return survey
 
     def sums(
         self,
@@ -179,15 +176,19 @@ class Matrix:
             )
 
         by_class = np.zeros((firsts[-1], d), precision(scale, self.dtype))
-        by_group, powers, surveys = np.zeros((groups.max() + 1, 4 * d)), np.zeros((d, 4)), []
+        by_group, powers, survey = (
+            np.zeros((groups.max() + 1, 4 * d)),
+            np.zeros((d, 4)),
+            empty_survey(n),
+        )
         with self._source.runner() as runner, np.errstate(invalid="ignore", over="ignore"):
             for (rows, request), part in zip(blocks, runner.map(jobs), strict=True):
                 columns = request.columns.viewed
                 add_rows(part.by_class, part.classes, by_class, columns.start)
                 add_rows(part.by_group, part.groups, by_group, 4 * columns.start)
                 powers[columns] += part.powers
-                surveys.append((rows, part.survey))
-        self.survey = join_surveys(n, surveys)
+                survey = join_surveys(survey, rows, part.survey)
+        self.survey = survey
         squares = squares_about_mean(powers, n, self.dtype)
         tables = np.split(by_class, firsts[1:-1])
         return Sums(scale, tables, squares, *(by_group[:, k::4] for k in range(4)))

@@ -1,6 +1,5 @@
 """Sums of shares over classes of rows: all that the marker tests need of X."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,15 +78,19 @@ def squares_about_mean(powers: np.ndarray, n: int, dtype: np.dtype) -> np.ndarra
         return np.where((spreads > rounding * powers[:, 1::2]).all(axis=1), spreads[:, 0], 0)
 
 
-def join_surveys(n: int, parts: Sequence[tuple[slice | np.ndarray, Survey]]) -> Survey:
-    """The survey of `n` rows, from those of blocks that hold some rows each."""
-    totals, peaks = np.zeros((2, n))
+def empty_survey(n: int) -> Survey:
+    return Survey(np.zeros(n), np.zeros(n), has_negatives=False, has_fractions=False)
+
+
+def join_surveys(whole: Survey, rows: slice | np.ndarray, part: Survey) -> Survey:
+    """Add the survey of a block, which holds these `rows`, to the arrays of `whole`."""
     with np.errstate(invalid="ignore"):
-        for rows, part in parts:
-            totals[rows] += part.totals
-            peaks[rows] = np.maximum(peaks[rows], part.peaks)
-    flags = [any(part[field] for _, part in parts) for field in (2, 3)]
-    return Survey(totals, peaks, *flags)
+        whole.totals[rows] += part.totals
+    whole.peaks[rows] = np.maximum(whole.peaks[rows], part.peaks)
+    return whole._replace(
+        has_negatives=whole.has_negatives or part.has_negatives,
+        has_fractions=whole.has_fractions or part.has_fractions,
+    )
 
 
 def _survey_rows(runs: SparseBlock) -> Survey:

@@ -14,30 +14,29 @@ from spatialising.model._checks import (
     as_labels,
     as_matrix,
     as_number,
-    as_robustness,
 )
 
 from .problems import beta_bounds, gene_weights, ising_problems
+from .settings import Settings
 
 
 def as_problem(
     X: Any,
     y: ArrayLike,
     graph: Any,
+    settings: Settings,
+    *,
     penalty_weights: ArrayLike | None,
-    robustness: float,
     beta: float | None,
-    max_beta: float | None,
     fit_intercept: bool,
     covariates: Any,
-    tol: float,
 ) -> tuple[Problem, np.ndarray, sparse.csr_array]:
     """Check the arguments, and return the problem, its penalty weights and its graph."""
     labels = as_labels(y)
     if fit_intercept and abs(labels.sum()) == len(labels):
         raise ValueError("y holds only one label, so there is nothing to explain.")
-    graph, robustness = as_graph(graph, len(labels)), as_robustness(robustness)
-    bounds = beta_bounds(None if max_beta is None else as_number(max_beta, "max_beta", 0))
+    graph, robustness = as_graph(graph, len(labels)), float(settings.robustness)
+    bounds = beta_bounds(settings.max_beta)
     if beta is not None:
         bounds = (as_number(beta, "beta", *bounds),) * 2
     covariates = as_covariates(covariates, len(labels))
@@ -45,7 +44,7 @@ def as_problem(
     weights = gene_weights(matrix, _as_weights(penalty_weights, matrix))
     # Rounding the neighbour sums and covariates to single precision would show at a tight `tol`.
     size = 1 if covariates is None else max(abs(covariates).max(), 1)
-    store = ColumnStore(matrix, np.float32 if tol / size > 5e-5 else np.float64)
+    store = ColumnStore(matrix, np.float32 if settings.tol / size > 5e-5 else np.float64)
     problems = ising_problems(store, [labels], graph, robustness, bounds, covariates, fit_intercept)
     return problems[0], weights, graph
 

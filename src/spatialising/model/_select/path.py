@@ -10,7 +10,7 @@ from scipy import sparse
 from spatialising._runtime.threads import threads
 from spatialising._solver.path import LassoPath
 from spatialising._solver.working_sets import solve
-from spatialising.model._checks import as_lambdas, as_number
+from spatialising.model._checks import as_lambdas
 
 from .arrays import as_problem
 from .criteria import Criterion
@@ -96,12 +96,20 @@ def fit_path(
     >>> [np.flatnonzero(row).tolist() for row in path.coef.toarray()]
     [[], [7]]
     """
-    grid, tol = as_lambdas(lambdas), as_number(tol, "tol", 1e-12, 1)
+    settings = Settings(robustness, lambdas=lambdas, max_beta=max_beta, tol=tol)
     with threads(n_jobs):
-        options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
-        problem, weights, _ = as_problem(X, y, graph, *options)
-        criterion = Criterion(Settings(), *problem.store.matrix.shape)
-        path = LassoPath(problem, weights, grid, criterion, tol)
+        problem, weights, _ = as_problem(
+            X,
+            y,
+            graph,
+            settings,
+            penalty_weights=penalty_weights,
+            beta=beta,
+            fit_intercept=fit_intercept,
+            covariates=covariates,
+        )
+        criterion = Criterion(settings, *problem.store.matrix.shape)
+        path = LassoPath(problem, weights, as_lambdas(lambdas), criterion, tol)
         solve([path])
     return tabulate(path)[0]
 

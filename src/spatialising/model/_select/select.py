@@ -63,8 +63,16 @@ def fit(
     """
     settings = Settings(robustness, criterion, lambdas, max_beta, max_genes, tol=tol)
     with threads(n_jobs):
-        options = penalty_weights, robustness, beta, max_beta, fit_intercept, covariates, tol
-        problem, weights, graph = as_problem(X, y, graph, *options)
+        problem, weights, graph = as_problem(
+            X,
+            y,
+            graph,
+            settings,
+            penalty_weights=penalty_weights,
+            beta=beta,
+            fit_intercept=fit_intercept,
+            covariates=covariates,
+        )
         return _select([problem], weights, graph, settings)[0]
 
 
