@@ -204,6 +204,8 @@ def separated(adata, request):
 
 def test_perfect_separation_gives_finite_results(tool, separated):
     options = {"test": np.arange(300) % 3 == 0} if tool.name == "score_panel" else {}
+    if tool.takes("drop_smooth"):  # three islands are too few for a gene to pass the test
+        options["drop_smooth"] = False
     outcome = tool(separated, **options)
     assert outcome
     values = list(outcome.values())
@@ -216,8 +218,10 @@ def test_perfect_separation_gives_finite_results(tool, separated):
 
 @pytest.mark.parametrize("multiclass", ["ovr", "potts"])
 def test_perfect_separation_gives_finite_estimates_and_a_note(separated, multiclass):
-    adata = sp.tl.ising_select(separated, "domain", multiclass=multiclass, copy=True)
+    options = {"multiclass": multiclass, "drop_smooth": False}
+    adata = sp.tl.ising_select(separated, "domain", copy=True, **options)
     result = adata.uns["ising"]
+    assert (result["groups"]["n_selected"] > 0).all()
     assert np.isfinite(result["groups"][["beta", "beta_se", "lambda"]]).all(axis=None)
     assert np.isfinite(result["coefficients"][["coef", "se"]]).all(axis=None)
     assert adata.obs["ising_prob"].between(0, 1).all()
