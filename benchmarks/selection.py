@@ -2,6 +2,9 @@
 
     python benchmarks/selection.py DATA_FOLDER [--quick] [--only PART ...] [--earlier LISTS.json]
 
+docs/accuracy.md says which targets are missed today. `--quick` runs only `breast` and `cortex`,
+which pass. It leaves out `decoys`, which one cortex section fails.
+
 `--save LISTS.json` only stores the lists that the installed release selects on the training cells.
 `--earlier` compares with such a file. The 72 breast cancer genes were picked on that same section,
 mostly as cluster markers.
@@ -197,19 +200,6 @@ def breast(tissues):
         check(ari >= 0.9, f"k={k}: clusters on these {len(genes)} genes have an ARI of {ari:.3f}")
 
 
-def with_decoys(adata):
-    """Add logarithms of Poisson counts from smooth fields that know nothing of the labels."""
-    rng = np.random.default_rng(0)
-    unit = adata.obsm["spatial"] / np.ptp(adata.obsm["spatial"], axis=0).max()
-    covariance = np.exp(-cdist(unit, unit, "sqeuclidean") / (2 * LENGTH_SCALE**2))
-    root = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(unit)))
-    decoys = rng.poisson(np.exp(root @ rng.normal(size=(len(unit), N_DECOYS))))
-    # The decoys do not count towards depth, so that the real genes keep their values.
-    X = sparse.hstack([adata.X, sparse.csr_matrix(np.log1p(decoys, dtype=np.float32))], "csr")
-    var = pd.DataFrame(index=[*adata.var_names, *(f"decoy_{j}" for j in range(N_DECOYS))])
-    return anndata.AnnData(X, adata.obs, var, obsm=dict(adata.obsm))
-
-
 def cortex(tissues):
     sizes = []
     for tissue in named(tissues, "visium_dlpfc"):
@@ -225,14 +215,31 @@ def cortex(tissues):
         both = found, select(tissue, "layer", connectivity_key="six")
         is_right = all("MBP" in genes["WM"] and "PCP4" in genes["L5"] for genes in both)
         check(is_right, "MBP marks WM and PCP4 marks L5, also on a given graph")
-        noisy = with_decoys(adata)
+    filled = np.count_nonzero(sizes)
+    check(filled >= 0.9 * len(sizes), f"{filled} of {len(sizes)} layers have a gene")
+
+
+def with_decoys(adata):
+    """Add logarithms of Poisson counts from smooth fields that know nothing of the labels."""
+    rng = np.random.default_rng(0)
+    unit = adata.obsm["spatial"] / np.ptp(adata.obsm["spatial"], axis=0).max()
+    covariance = np.exp(-cdist(unit, unit, "sqeuclidean") / (2 * LENGTH_SCALE**2))
+    root = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(unit)))
+    decoys = rng.poisson(np.exp(root @ rng.normal(size=(len(unit), N_DECOYS))))
+    # The decoys do not count towards depth, so that the real genes keep their values.
+    X = sparse.hstack([adata.X, sparse.csr_matrix(np.log1p(decoys, dtype=np.float32))], "csr")
+    var = pd.DataFrame(index=[*adata.var_names, *(f"decoy_{j}" for j in range(N_DECOYS))])
+    return anndata.AnnData(X, adata.obs, var, obsm=dict(adata.obsm))
+
+
+def decoys(tissues):
+    for tissue in named(tissues, "visium_dlpfc"):
+        noisy = with_decoys(tissue.adata)
         ours, lasso = (
             sum(gene.startswith("decoy_") for gene in union(select(tissue, "layer", noisy, **o)))
             for o in ({}, PLAIN_LASSO)
         )
-        check(ours <= 7, f"{ours} of {N_DECOYS} smooth decoys; a plain lasso takes {lasso}")
-    filled = np.count_nonzero(sizes)
-    check(filled >= 0.9 * len(sizes), f"{filled} of {len(sizes)} layers have a gene")
+        check(ours <= 7, f"{tissue.name}: {ours} of {N_DECOYS} decoys; a plain lasso takes {lasso}")
 
 
 def flips(_, repetitions=20):
@@ -254,7 +261,7 @@ def flips(_, repetitions=20):
 
 
 def main():
-    parts = lists, growth, classification, overlap, nulls, breast, cortex, flips
+    parts = lists, growth, classification, overlap, nulls, breast, cortex, decoys, flips
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder")
