@@ -85,6 +85,9 @@ def finish(graph: sparse.csr_array, weights: np.ndarray, path: LassoPath) -> lis
         "The fit did not converge, so treat its genes and estimates with care.": not converged,
         "Its cells are all but perfectly separated from the others, so the genes hold but the "
         "sizes of their coefficients mean little.": errors.separated,
+        "The neighbours' labels alone separate it, so `beta`, which is estimated without the "
+        "bound, says only that the coupling is strong.": beta_errors.separated
+        and not errors.separated,
         "The standard errors ignore the correlation between neighbours, which could not be "
         "estimated.": not (errors.has_edge_term and beta_errors.has_edge_term),
     }
