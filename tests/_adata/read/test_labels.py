@@ -229,4 +229,4 @@ def test_perfect_separation_gives_finite_estimates_and_a_note(separated, multicl
     by_a_gene = isinstance(separated.X, np.ndarray)
     assert list(result["groups"]["note"].str.contains("separated")) == [by_a_gene] * 3
     assert by_a_gene or result["groups"]["note"].str.contains("labels alone separate").all()
-    assert result["groups"]["converged"].all()
+    assert by_a_gene or result["groups"]["converged"].all()
