@@ -60,7 +60,8 @@ def ising_genes(
     `score`
         How close the gene is to selection, from 0 to ±1. Beyond that, it was kept out.
     `pvals_adj`, `kept_out`
-        The marker test's adjusted p-value, and whether the test barred the gene from selection.
+        The marker test's adjusted p-value, and whether the gene was no candidate: it failed the
+        test, or lies on the wrong side.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change and the fractions of cells that express the gene, as
         `sp.tl.rank_genes_groups` gives them for the values now in the object. They are NaN for a

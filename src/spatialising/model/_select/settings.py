@@ -10,9 +10,6 @@ from spatialising.model._checks import as_count, as_lambdas, as_number, as_robus
 from spatialising.model._markers.result import MarkerTest
 
 CRITERIA = ("bic", "ebic")
-# Where most genes differ, an FDR lets through p-values of nearly its own size. The path would then
-# favour the few false genes, as they alone add something new. So p must be this share of the FDR.
-_LOOSEST_CUT = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,5 @@ class Settings:
         if self.only_positive and n_groups > 2:
             sides = sides.clip(0)
         if self.drop_smooth:
-            passes = (test.pvals_adj <= self.fdr) & (test.pvals <= _LOOSEST_CUT * self.fdr)
-            sides *= passes & (sides * test.scores > 0)
+            sides *= (test.pvals_adj <= self.fdr) & (sides * test.scores > 0)
         return sides
