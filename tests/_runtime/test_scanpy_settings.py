@@ -35,8 +35,9 @@ def test_the_log_follows_scanpys_verbosity(adata, scanpy_log):
 
 def test_without_scanpy_only_warnings_show_and_it_stays_unimported():
     script = """
-import sys
-from spatialising._adata import log
+import sys, warnings
+with warnings.catch_warnings(record=True):  # old zarr warns on import, whatever the filters
+    from spatialising._adata import log
 log("info", "quiet")
 log("warning", "loud")
 assert "scanpy" not in sys.modules

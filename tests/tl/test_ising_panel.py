@@ -155,7 +155,7 @@ def test_starmap_panel_beats_wilcoxon_on_held_out_sections(real_data, labels):
         return adata.uns["ising_panel"]["selected_genes"]
 
     def wilcoxon(train):
-        part = sc.tl.rank_genes_groups(adata[train].copy(), labels, method="wilcoxon", copy=True)
+        sc.tl.rank_genes_groups(part := adata[train].copy(), labels, method="wilcoxon")
         return np.ravel(part.uns["rank_genes_groups"]["names"].tolist())
 
     lists = {"ours": ours, "wilcoxon": wilcoxon}

@@ -92,7 +92,10 @@ def test_without_neighbours_it_is_scikit_learns_lasso(lambda_):
     )
     theirs = LogisticRegression(
         C=2 / (len(Y) * lambda_), l1_ratio=1, solver="saga", tol=1e-9, max_iter=9999, random_state=0
-    ).fit(X.astype(np.float64), Y)
+    )
+    if theirs.get_params().get("penalty") == "l2":  # before 1.8, l1_ratio alone is ignored
+        theirs.set_params(penalty="elasticnet")
+    theirs.fit(X.astype(np.float64), Y)
     np.testing.assert_allclose(2 * ours.coef.toarray(), theirs.coef_, atol=1e-4)
     np.testing.assert_allclose(2 * ours.intercept, theirs.intercept_, atol=1e-4)
 
