@@ -187,7 +187,7 @@ def wide(folder):
     for shape in (3000, 2000, 0.2), (50_000, 1000, 0.1):
         adata, rng = section(*shape, rng=1), np.random.default_rng(0)
         x = adata.obsm["spatial"][:, 0]
-        adata.obs["slide"] = pd.qcut(x, 50, labels=False).astype(str)
+        adata.obs["strip"] = pd.qcut(x, 50, labels=False).astype(str)
         adata.obs["field"] = (adata.obsm["spatial"] // 60 @ [1, 20]).astype(int).astype(str)
         adata.obs["patient"] = rng.integers(8, size=len(x)).astype(str)
         adata.layers["csc"], adata.layers["dense"] = adata.X.tocsc(), adata.X.toarray()
@@ -195,7 +195,7 @@ def wide(folder):
         for name, call in ("`rank_genes_groups`", rank), ("`ising_select`", select):
             calls |= {
                 f"{name}, 100 groups": call(many),
-                f"{name}, 50 slides": call(adata, library_key="slide"),
+                f"{name}, 50 slides": call(adata, library_key="strip"),
                 f"{name}, 289 fields of view as a covariate": call(adata, covariates="field"),
                 f"{name}, 8 patients": call(adata, sample_key="patient"),
                 f"{name}, against a reference": call(adata, reference="0"),
@@ -205,11 +205,9 @@ def wide(folder):
             }
         for name, call in {
             **calls,
-            "`ising_beta`": partial(sp.tl.ising_beta, adata, "group", library_key=False),
-            "`ising_panel`, 50 genes": partial(
-                sp.tl.ising_panel, adata, "group", 50, library_key=False
-            ),
-            "`score_panel`": partial(sp.tl.score_panel, adata, "group", library_key=False),
+            "`ising_beta`": partial(sp.tl.ising_beta, adata, "group"),
+            "`ising_panel`, 50 genes": partial(sp.tl.ising_panel, adata, "group", 50),
+            "`score_panel`": partial(sp.tl.score_panel, adata, "group"),
             "`ising_stability`": partial(sp.tl.ising_stability, adata),
             "`ising_denoise`": partial(sp.tl.ising_denoise, adata),
             "`ising_predict`": partial(sp.tl.ising_predict, adata, "group", source=adata),
